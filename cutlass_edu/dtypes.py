@@ -1,0 +1,95 @@
+"""The element types that the kernels know."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+__all__ = [
+    "BF16", "E4M3", "E5M2", "ELEMENT_TYPES", "F16", "F32", "F64", "S8", "S32", "TF32", "U8",
+    "ElementType", "element_type",
+]  # fmt: skip
+
+
+@dataclass(frozen=True, repr=False)
+class ElementType:
+    """One number format.
+
+    Attributes:
+        name: What PTX calls it, such as ``"bf16"``.
+        numpy: The type of a host array of it.
+        storage: The type that a kernel holds it in. Floats narrower than 32 bits travel as
+            unsigned bit patterns, and only conversions and tensor cores look inside them.
+    """
+
+    name: str
+    numpy: np.dtype
+    storage: np.dtype
+
+    @property
+    def bytes(self) -> int:
+        """The size of one element."""
+        return self.storage.itemsize
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether it is s8, u8 or s32."""
+        return self.numpy.kind in "iu"
+
+    @property
+    def is_fp8(self) -> bool:
+        """Whether it is e4m3 or e5m2."""
+        return self.name in ("e4m3", "e5m2")
+
+    @property
+    def accumulator(self) -> "ElementType":
+        """The type in which products of this one are summed."""
+        return S32 if self.is_integer else F64 if self.name == "f64" else F32
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _declare(name: str, numpy: type, storage: type | None = None) -> ElementType:
+    return ElementType(name, np.dtype(numpy), np.dtype(storage or numpy))
+
+
+F64 = _declare("f64", np.float64)
+F32 = _declare("f32", np.float32)
+TF32 = _declare("tf32", np.float32)
+F16 = _declare("f16", np.float16, np.uint16)
+BF16 = _declare("bf16", ml_dtypes.bfloat16, np.uint16)
+E4M3 = _declare("e4m3", ml_dtypes.float8_e4m3fn, np.uint8)
+E5M2 = _declare("e5m2", ml_dtypes.float8_e5m2, np.uint8)
+S8 = _declare("s8", np.int8)
+U8 = _declare("u8", np.uint8)
+S32 = _declare("s32", np.int32)
+
+ELEMENT_TYPES = (F64, F32, TF32, F16, BF16, E4M3, E5M2, S8, U8, S32)
+
+# Reversed, so that "float32" names f32 and not tf32.
+_BY_NAME = {name: t for t in reversed(ELEMENT_TYPES) for name in (t.name, t.numpy.name)}
+
+
+def element_type(kind: Any) -> ElementType:
+    """Look a type up by its name, or from a NumPy, ml_dtypes, PyTorch, CuPy or JAX type.
+
+    >>> element_type("bf16"), element_type(np.int8)
+    (bf16, s8)
+    """
+    if isinstance(kind, ElementType):
+        return kind
+    name = str(kind).removeprefix("torch.")
+    if name not in _BY_NAME and kind is not None:
+        try:
+            name = np.dtype(kind).name
+        except (TypeError, ValueError):
+            pass
+    if name not in _BY_NAME:
+        known = ", ".join(t.name for t in ELEMENT_TYPES)
+        raise TypeError(f"{name} is not a supported element type; those are {known}")
+    return _BY_NAME[name]
