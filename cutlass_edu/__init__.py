@@ -1,0 +1,40 @@
+"""Fast GEMM, from first kernel to Hopper, in Python that also runs on any CPU.
+
+Everything loads on first use, so importing the package needs neither a GPU nor CUDA.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cutlass_edu.device import GemmConfig, gemm, grouped_gemm, plan
+    from cutlass_edu.runtime import launch
+
+__version__ = "0.1.0"
+__all__ = ["GemmConfig", "gemm", "grouped_gemm", "launch", "plan"]
+
+_HOMES = {
+    "GemmConfig": "device",
+    "gemm": "device",
+    "grouped_gemm": "device",
+    "launch": "runtime",
+    "plan": "device",
+}
+_SUBMODULES = (
+    "arch", "course", "device", "dtypes", "epilogue", "kernel", "ladder", "layout", "numeric",
+    "profiler", "runtime", "sim", "thread", "threadblock", "timing", "torch", "viz", "warp",
+)  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    # Not torch, which is optional: help() and completion fetch every name that is listed.
+    return sorted({*__all__, *_SUBMODULES, "__version__"} - {"torch"})
