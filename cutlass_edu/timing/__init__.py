@@ -1,0 +1,32 @@
+"""Honest GPU timing, with cuBLAS as the yardstick.
+
+A GPU's speed drifts with its temperature, its power draw and even the values that it multiplies,
+so a time means little alone. `race` times several contenders in one process, in turns, and the
+ratio of their times is the figure to trust::
+
+    operands = timing.gemm_operands(4096, 4096, 4096, "f16")
+    times = timing.race(
+        {"ours": lambda a, b, d: ce.gemm(a, b, out=d), "cuBLAS": timing.cublas}, operands
+    )
+    print(times["cuBLAS"].seconds / times["ours"].seconds)
+"""
+
+from cutlass_edu.timing.racing import Timing, exclusive, race
+from cutlass_edu.timing.yardstick import (
+    cublas,
+    cublas_library,
+    gemm_operands,
+    machine,
+    with_numba_arrays,
+)
+
+__all__ = [
+    "Timing",
+    "cublas",
+    "cublas_library",
+    "exclusive",
+    "gemm_operands",
+    "machine",
+    "race",
+    "with_numba_arrays",
+]

@@ -1,0 +1,141 @@
+"""Time contenders in turns."""
+
+import contextlib
+import functools
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numba import cuda
+
+from cutlass_edu.timing.batches import GraphBatch, QueuedBatch
+
+MOST_CALLS = 100  # in a batch: well within what a stream can queue
+SUSTAINED_WARM_UP_SECONDS = 2.0  # about how long clocks take to sag under load
+NOISY_SPREAD = 0.1
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What one contender took.
+
+    Attributes:
+        samples: Seconds per call, one figure for each round.
+
+    >>> timing = Timing((0.0021, 0.0020, 0.0090, 0.0019, 0.0020))
+    >>> timing.seconds, round(timing.spread, 2), timing.tflops(1000, 1000, 1000)
+    (0.002, 0.05, 1.0)
+    """
+
+    samples: tuple[float, ...]
+
+    @property
+    def seconds(self) -> float:
+        """The median time of a call."""
+        return statistics.median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """The range of the middle half of the samples, as a fraction of the median."""
+        if len(self.samples) < 2:
+            return 0.0
+        lower, _, upper = statistics.quantiles(self.samples, n=4, method="inclusive")
+        return (upper - lower) / self.seconds
+
+    def tflops(self, m: int, n: int, k: int) -> float:
+        """The speed in TFLOP/s, if a call was one M x N x K product."""
+        return 2e-12 * m * n * k / self.seconds
+
+
+def exclusive() -> contextlib.AbstractContextManager[Any]:
+    """Take turns on the GPU with other processes, whose kernels would disturb a timing.
+
+    Processes that name the same file in ``CUTLASS_EDU_GPU_LOCK`` enter this context one at a
+    time. Without that variable it does nothing. `race` enters it by itself.
+    """
+    path = os.environ.get("CUTLASS_EDU_GPU_LOCK")
+    return _file_lock(path) if path else contextlib.nullcontext()
+
+
+@functools.cache
+def _file_lock(path: str) -> contextlib.AbstractContextManager[Any]:
+    from filelock import FileLock
+
+    return FileLock(path)
+
+
+def race(
+    contenders: Mapping[str, Callable[..., object]],
+    operands: Sequence[Sequence[Any]] = ((),),
+    *,
+    seconds: float = 0.03,
+    rounds: int = 7,
+    sustained: bool = False,
+    graphs: bool = False,
+) -> dict[str, Timing]:
+    """Time each contender on the GPU, in turns, leaving out compiling and the host's time.
+
+    Args:
+        contenders: Functions that launch kernels, by name. Each is called with one set of
+            operands. They should work on device arrays, and not synchronise.
+        operands: Sets of arguments, used in rotation so that no call finds its inputs in the L2
+            cache. `gemm_operands` makes them.
+        seconds: The GPU time to spend on each contender. A slow one gets three calls regardless.
+        rounds: How many batches of calls to time. Their order is reversed every round.
+        sustained: Load the GPU for two seconds first, and report the speed at which it settles.
+            The default is a short burst, which on a large GEMM is faster.
+        graphs: Replay each batch as a CUDA graph, which trims the gap between short kernels. It
+            needs PyTorch, and contenders that launch on its current stream. By default launches
+            are queued on the default stream behind a sleeping kernel, which suits any launch.
+
+    Returns:
+        Each contender's `Timing`, by name.
+    """
+    if not contenders or not operands or seconds <= 0 or rounds < 1:
+        raise ValueError(
+            f"race needs contenders, operands, time and rounds; got {len(contenders)} contenders, "
+            f"{len(operands)} sets of operands, seconds={seconds} and rounds={rounds}"
+        )
+    if not cuda.is_available():
+        raise RuntimeError("timing needs a GPU: the simulator's seconds say nothing of a kernel")
+    kind = GraphBatch if graphs else QueuedBatch
+    batches = [kind(contender, operands) for contender in contenders.values()]
+    with exclusive():
+        cuda.synchronize()
+        turns = [_fit(batch, seconds, rounds) for batch in batches]
+        if sustained:
+            _heat(batches)
+        timings = _take_turns(batches, turns)
+        if max(timing.spread for timing in timings) > NOISY_SPREAD:
+            timings = _take_turns(batches, turns)  # something else was using the GPU
+    return dict(zip(contenders, timings, strict=True))
+
+
+def _fit(batch: QueuedBatch, seconds: float, rounds: int) -> int:
+    """Size a batch to the time allowed, and return the number of rounds that fit."""
+    one_call = batch.run()
+    if one_call < seconds / rounds:
+        one_call = min(one_call, batch.run())
+    calls = int(seconds / max(one_call, 1e-6))
+    batch.resize(min(max(calls // rounds, 1), MOST_CALLS))
+    return min(rounds, max(calls, 3))
+
+
+def _heat(batches: Sequence[QueuedBatch]) -> None:
+    until = time.perf_counter() + SUSTAINED_WARM_UP_SECONDS
+    while time.perf_counter() < until:
+        for batch in batches:
+            batch.launch()
+        cuda.synchronize()
+
+
+def _take_turns(batches: Sequence[QueuedBatch], turns: Sequence[int]) -> list[Timing]:
+    samples: list[list[float]] = [[] for _ in batches]
+    for turn in range(max(turns)):
+        for i in sorted(range(len(batches)), reverse=turn % 2 == 1):
+            if turn < turns[i]:
+                samples[i].append(batches[i].run())
+    return [Timing(tuple(times)) for times in samples]
