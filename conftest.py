@@ -1,0 +1,11 @@
+"""How pytest runs the lessons. What the tests share is in tests/conftest.py."""
+
+import pytest
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this same hook
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Keep a notebook's cells, which share a kernel, in order on one worker."""
+    for item in items:
+        if item.path.suffix == ".ipynb":
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))

@@ -1,0 +1,102 @@
+"""Open every page of the built site in Chromium, at two widths and in both themes.
+
+It fails on a broken link or anchor, a missing figure, a console error, a request to another host,
+or a page that scrolls sideways. Screenshots go to a folder beside the site.
+"""
+
+import argparse
+import itertools
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+from playwright.sync_api import Page, Route, sync_playwright
+
+WIDTHS = {"desktop": 1400, "phone": 390}
+THEMES = ("light", "dark")
+SURVEY = """async () => {
+    const images = [...document.images];
+    images.forEach(image => image.loading = "eager");
+    await Promise.allSettled(images.map(image => image.decode()));
+    return {
+        links: [...document.querySelectorAll("a[href]")].map(link => link.href),
+        anchors: [...document.querySelectorAll("[id]")].map(element => element.id),
+        missing: images.filter(image => !image.naturalWidth).map(image => image.src.slice(0, 200)),
+        overflow: document.documentElement.scrollWidth - innerWidth,
+    };
+}"""
+
+
+def local_path(url: str) -> Path:
+    """Find the file that a file: URL names."""
+    return Path(url2pathname(urlsplit(url).path))
+
+
+def watch(page: Page, problems: set[str]) -> None:
+    """Note what goes wrong as pages load. Requests for other hosts are noted and never sent."""
+
+    def note(problem: str) -> None:
+        problems.add(f"{local_path(page.url)}: {problem}")
+
+    def refuse(route: Route) -> None:
+        note(f"request to another host: {route.request.url}")
+        route.abort()
+
+    page.route(lambda url: url.startswith("http"), refuse)
+    page.on("pageerror", lambda error: note(f"script error: {error}"))
+    page.on("requestfailed", lambda request: note(f"cannot load {request.url}"))
+    page.on("console", lambda line: note(f"console: {line.text}") if line.type == "error" else None)
+
+
+def broken_links(surveys: dict[Path, dict]) -> Iterator[str]:
+    """Follow every link that stays on the site."""
+    for source, survey in surveys.items():
+        for link in {link for link in survey["links"] if str(link).startswith("file:")}:
+            target, anchor = local_path(link), unquote(urlsplit(link).fragment)
+            if not target.exists():
+                yield f"{source}: broken link to {target}"
+            elif anchor and target in surveys and anchor not in surveys[target]["anchors"]:
+                yield f"{source}: no anchor #{anchor} in {target}"
+
+
+def check(site: Path, browser_path: str) -> set[str]:
+    """Visit the site as files, the way it is read offline, and return its problems."""
+    files = sorted(file for file in site.rglob("*.html") if "_static" not in file.parts)
+    problems = set() if files else {f"{site} holds no pages"}
+    surveys = {}
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=browser_path)
+        for (device, width), theme in itertools.product(WIDTHS.items(), THEMES):
+            page = browser.new_page(viewport={"width": width, "height": 1000}, color_scheme=theme)
+            watch(page, problems)
+            for file in files:
+                page.goto(file.as_uri())
+                survey = surveys[file] = page.evaluate(SURVEY)
+                problems.update(f"{file}: missing figure {name}" for name in survey["missing"])
+                if survey["overflow"] > 1:
+                    problems.add(f"{file}: scrolls sideways at {device} width")
+                if "_modules" not in file.parts:  # listings of the source all look alike
+                    name = "-".join([*file.relative_to(site).with_suffix("").parts, device, theme])
+                    page.screenshot(path=site.parent / "screenshots" / f"{name}.png")
+            page.close()
+    print(f"Opened {len(files)} pages; screenshots are in {site.parent / 'screenshots'}")
+    return problems | set(broken_links(surveys))
+
+
+def main() -> None:
+    """Read the command line, and exit with the problems found."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("site", type=Path)
+    installed = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
+    parser.add_argument("--browser", default=next(installed, None), help="Chromium's path")
+    options = parser.parse_args()
+    if not options.browser:
+        sys.exit("Found no Chromium on PATH. Install it, or name it with --browser.")
+    sys.exit("\n".join(sorted(check(options.site.resolve(), options.browser))) or 0)
+
+
+if __name__ == "__main__":
+    main()
