@@ -6,9 +6,13 @@ Everything loads on first use, so importing the package needs neither a GPU nor 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from cutlass_edu.runtime.compat import bridge_numpy
+
 if TYPE_CHECKING:
     from cutlass_edu.device import GemmConfig, gemm, grouped_gemm, plan
     from cutlass_edu.runtime import launch
+
+bridge_numpy()  # Now, so that users' own kernel[grid, block] launches compile too.
 
 __version__ = "0.1.0"
 __all__ = ["GemmConfig", "gemm", "grouped_gemm", "launch", "plan"]

@@ -1,0 +1,43 @@
+"""Compiling and launching kernels: the only code that touches Numba's internals or the driver."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cutlass_edu.runtime.advice import SetupError
+    from cutlass_edu.runtime.arguments import ArgumentTable
+    from cutlass_edu.runtime.arrays import View
+    from cutlass_edu.runtime.backend import Backend, SimulatorNotice, has_gpu, resolve_backend
+    from cutlass_edu.runtime.compiler import CompiledKernel, compile_kernel
+    from cutlass_edu.runtime.launcher import Launch, launch
+    from cutlass_edu.runtime.tensor_map import TensorMap
+
+__all__ = [
+    "ArgumentTable", "Backend", "CompiledKernel", "Launch", "SetupError", "SimulatorNotice",
+    "TensorMap", "View", "compile_kernel", "has_gpu", "launch", "resolve_backend",
+]  # fmt: skip
+
+_HOMES = {
+    "ArgumentTable": "arguments",
+    "Backend": "backend",
+    "CompiledKernel": "compiler",
+    "Launch": "launcher",
+    "SetupError": "advice",
+    "SimulatorNotice": "backend",
+    "TensorMap": "tensor_map",
+    "View": "arrays",
+    "compile_kernel": "compiler",
+    "has_gpu": "backend",
+    "launch": "launcher",
+    "resolve_backend": "backend",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,231 @@
+"""A kernel's arguments: what they are to the compiler, and their bytes at a launch.
+
+An argument is a tree of (named) tuples. Its leaves are arrays, numbers, None, Parts, tensor maps
+and argument tables. Numba flattens the tree into *fields*, one kernel parameter each.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cutlass_edu.runtime import driver
+from cutlass_edu.runtime.arrays import View, host_buffer, kernel_dtype
+from cutlass_edu.runtime.driver import TENSOR_MAP_BYTES
+from cutlass_edu.runtime.exchange import is_array, view_of
+from cutlass_edu.runtime.tensor_map import TensorMap
+
+WORD_BYTES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class ArgumentTable:
+    """Rows of arguments in device memory; a kernel reads ``table[i]`` and ``len(table)``.
+
+    Attributes:
+        rows: One or more named tuples whose members have the same types from row to row.
+        memory: `nbytes` of device memory to hold them; by default the launch allocates it.
+    """
+
+    rows: Sequence[Any]
+    memory: View | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rows", tuple(self.rows))
+        if not self.rows:
+            raise ValueError("an argument table needs at least one row")
+
+    @property
+    def nbytes(self) -> int:
+        """The device memory that it needs."""
+        return len(self.rows) * lay_out(signature_of(with_views(self.rows[0]))).size
+
+
+class Slot(NamedTuple):
+    """As the owner of a `View`, marks memory that may be somewhere else at the next launch."""
+
+    number: int
+    pointer: int
+
+
+def map_arrays(argument: Any, change: Callable[[Any], Any]) -> Any:
+    """Rebuild an argument with `change` applied to every array in it."""
+    if isinstance(argument, tuple):
+        members = [map_arrays(member, change) for member in argument]
+        return getattr(type(argument), "_make", tuple)(members)
+    if isinstance(argument, TensorMap):
+        array = change(argument.array)
+        return argument if array is argument.array else replace(argument, array=array)
+    if isinstance(argument, ArgumentTable):
+        return replace(argument, rows=map_arrays(argument.rows, change))
+    return change(argument) if is_array(argument) else argument
+
+
+def arrays_in(argument: Any) -> list[Any]:
+    """Every array in an argument, in order."""
+    found: list[Any] = []
+
+    def note(array: Any) -> Any:
+        found.append(array)
+        return array
+
+    map_arrays(argument, note)
+    return found
+
+
+def with_views(argument: Any, stream: int = 0) -> Any:
+    """Replace other libraries' arrays with views, typed as Numba would type the arrays."""
+
+    def look_at(array: Any) -> View:
+        if isinstance(array, View):
+            return array
+        return view_of(array, "a kernel argument", stream).specialized()
+
+    return map_arrays(argument, look_at)
+
+
+# Signatures are plain data, so that finding a kernel in the cache needs nothing of Numba's.
+
+
+@dataclass(frozen=True)
+class ArraySignature:
+    """What the compiler knows of an array."""
+
+    dtype: np.dtype
+    ndim: int
+    layout: str
+    readonly: bool
+
+
+@dataclass(frozen=True)
+class TupleSignature:
+    """A tuple's class, which holds the names of a named one, and its members' signatures."""
+
+    cls: type
+    members: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class TableSignature:
+    """The signature of every row of an `ArgumentTable`."""
+
+    row: Any
+
+
+def signature_of(argument: Any) -> Any:
+    """What a compiled kernel depends on. A number gives its dtype; a Part or None, itself."""
+    if isinstance(argument, View):
+        if not argument.dtype.isnative:
+            raise TypeError(f"a kernel cannot read the byte-swapped type {argument.dtype}")
+        dtype = kernel_dtype(argument.dtype)
+        return ArraySignature(dtype, argument.ndim, argument.layout, argument.readonly)
+    if isinstance(argument, tuple):
+        return TupleSignature(type(argument), tuple(map(signature_of, argument)))
+    if isinstance(argument, TensorMap):
+        return TensorMap
+    if isinstance(argument, ArgumentTable):
+        first, *others = map(signature_of, argument.rows)
+        for number, other in enumerate(others, start=1):
+            if other != first:
+                raise TypeError(f"row {number} of a table is {other}, but row 0 is {first}")
+        return TableSignature(first)
+    if isinstance(argument, int | float | complex | np.generic):
+        dtype = kernel_dtype(np.asarray(argument).dtype)
+        if dtype.kind in "biufc":
+            return dtype
+    elif argument is None or hasattr(type(argument), "_numba_type_"):
+        return argument
+    raise TypeError(
+        "a kernel takes arrays, numbers, None, Parts, tensor maps and tuples of those, "
+        f"not the {type(argument).__name__} {argument!r}"
+    )
+
+
+def field_sizes(signature: Any) -> Iterator[int]:
+    """The bytes that we set aside for each field: a word, or a whole tensor map."""
+    if isinstance(signature, TupleSignature):
+        for member in signature.members:
+            yield from field_sizes(member)
+    elif isinstance(signature, ArraySignature):
+        yield from [WORD_BYTES] * (5 + 2 * signature.ndim)
+    elif isinstance(signature, TableSignature):
+        yield from [WORD_BYTES] * 2
+    elif isinstance(signature, np.dtype):
+        yield from [WORD_BYTES] * (2 if signature.kind == "c" else 1)
+    elif signature is TensorMap:
+        yield TENSOR_MAP_BYTES
+    elif signature is None:
+        yield WORD_BYTES
+
+
+class RowLayout(NamedTuple):
+    """Where each field of one row of arguments lies, and how long the row is."""
+
+    offsets: tuple[int, ...]
+    size: int
+
+
+def lay_out(signature: Any) -> RowLayout:
+    """Place the fields in order, each on a multiple of its own size."""
+    offsets, end, widest = [], 0, WORD_BYTES
+    for size in field_sizes(signature):
+        offsets.append(end + -end % size)
+        end, widest = offsets[-1] + size, max(widest, size)
+    return RowLayout(tuple(offsets), end + -end % widest)
+
+
+def _fields(argument: Any) -> Iterable[Any]:
+    """Each field's value: an integer's bits, a View for its address, or a TensorMap."""
+    if isinstance(argument, tuple):
+        return [field for member in argument for field in _fields(member)]
+    if isinstance(argument, View):  # Numba's array; the two zeros are for CPU arrays' owners.
+        return 0, 0, argument.size, argument.itemsize, argument, *argument.shape, *argument.strides
+    if isinstance(argument, TensorMap):
+        return (argument,)
+    if isinstance(argument, ArgumentTable):
+        return argument.memory, len(argument.rows)
+    if isinstance(argument, complex | np.complexfloating):
+        return _fields((argument.real, argument.imag))
+    if isinstance(argument, int | float | np.generic):
+        return (int.from_bytes(np.asarray(argument).tobytes(), "little"),)
+    return (0,) if argument is None else ()
+
+
+class PackedRows:
+    """Rows of arguments as bytes on the host: a launch's parameters, or a table's contents."""
+
+    def __init__(self, rows: Sequence[Any]) -> None:
+        self.layout = lay_out(signature_of(rows[0]))
+        self.memory = host_buffer(max(len(rows) * self.layout.size, WORD_BYTES))
+        self._words = self.memory.numpy().data.cast("Q")
+        self._movable_words: list[tuple[int, int, int]] = []
+        self._movable_maps: list[tuple[Any, int, int]] = []
+        for number, row in enumerate(rows):
+            for offset, field in zip(self.layout.offsets, _fields(row), strict=True):
+                self._write(number * self.layout.size + offset, field)
+
+    def _write(self, offset: int, field: Any) -> None:
+        if isinstance(field, TensorMap):
+            address, view = self.memory.pointer + offset, field.array
+            driver.encode_tensor_map(address, view, field.box, field.swizzle)
+            if isinstance(slot := view.owner, Slot):
+                encoded = driver.api().CUtensorMap(_ptr=address)
+                self._movable_maps.append((encoded, slot.number, view.pointer - slot.pointer))
+        elif isinstance(field, View):
+            word = offset // WORD_BYTES
+            self._words[word] = field.pointer
+            if isinstance(slot := field.owner, Slot):
+                self._movable_words.append((word, slot.number, field.pointer - slot.pointer))
+        else:
+            self._words[offset // WORD_BYTES] = int(field) % 2**64
+
+    def move(self, pointers: Sequence[int], before: Sequence[int] | None) -> None:
+        """Point every array in slot i at `pointers[i]`: far cheaper than packing again."""
+        words = self._words
+        for word, slot, offset in self._movable_words:
+            words[word] = pointers[slot] + offset
+        for encoded, slot, offset in self._movable_maps:
+            if before is None or pointers[slot] != before[slot]:
+                address = pointers[slot] + offset
+                driver.check(driver.api().cuTensorMapReplaceAddress(encoded, address))

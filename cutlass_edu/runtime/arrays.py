@@ -1,0 +1,211 @@
+"""A strided window on host or device memory: the one kind of array that the host code handles."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from cutlass_edu.dtypes import BF16, E4M3, E5M2
+
+Shape = tuple[int, ...]
+
+ALLOCATION_ALIGNMENT = 256
+"""Every device allocation starts on a multiple of this many bytes."""
+
+_BIT_PATTERNS = {t.numpy: t.storage for t in (BF16, E4M3, E5M2)}
+
+
+def kernel_dtype(dtype: np.dtype) -> np.dtype:
+    """The type that a kernel sees: bf16 and fp8 elements are unsigned bit patterns there."""
+    return _BIT_PATTERNS.get(dtype, dtype)
+
+
+def row_major_strides(shape: Sequence[int], itemsize: int) -> Shape:
+    """The byte strides of a dense array whose last axis is contiguous."""
+    strides = []
+    for extent in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= max(extent, 1)
+    return tuple(reversed(strides))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class View:
+    """Where an array's elements are. Making or reshaping one touches no memory.
+
+    Attributes:
+        pointer: The address of the first element.
+        shape: The extent of each axis.
+        strides: The bytes between neighbours along each axis; any may be negative or zero.
+        dtype: The NumPy or ml_dtypes element type.
+        device: The GPU's ordinal, or None for host memory.
+        owner: Whatever keeps the memory alive.
+        readonly: Whether writing is forbidden.
+        layout: What a kernel may assume, in Numba's letters: "A" is any strides, so one compiled
+            kernel serves them all; "C" and "F" are dense.
+
+    >>> View.placeholder((4, 6), np.float32)[1:, ::2].T.strides
+    (8, 24)
+    """
+
+    pointer: int
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype
+    device: int | None = None
+    owner: Any = field(default=None, repr=False)
+    readonly: bool = False
+    layout: str = "A"
+
+    @staticmethod
+    def of_numpy(array: np.ndarray) -> "View":
+        """Look at a NumPy array's own memory."""
+        pointer, readonly = array.ctypes.data, not array.flags.writeable
+        return View(pointer, array.shape, array.strides, array.dtype, None, array, readonly)
+
+    @staticmethod
+    def dense(
+        pointer: int, shape: Shape, dtype: DTypeLike, device: int | None, owner: Any = None
+    ) -> "View":
+        """A row-major array without gaps."""
+        kind = np.dtype(dtype)
+        return View(pointer, shape, row_major_strides(shape, kind.itemsize), kind, device, owner)
+
+    @staticmethod
+    def placeholder(shape: Shape, dtype: DTypeLike) -> "View":
+        """A row-major array at a made-up device address, for compiling a kernel with no GPU."""
+        return View.dense(ALLOCATION_ALIGNMENT, tuple(shape), dtype, device=0)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest address of any element, and the address just past the highest."""
+        if self.size == 0:
+            return self.pointer, self.pointer
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+        return self.pointer + below, self.pointer + above + self.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is row-major without gaps."""
+        dense = row_major_strides(self.shape, self.itemsize)
+        return all(
+            n == 1 or s == d for n, s, d in zip(self.shape, self.strides, dense, strict=True)
+        )
+
+    def has_aligned_rows(self, alignment: int) -> bool:
+        """Whether the last axis is contiguous and every row starts on a multiple of `alignment`."""
+        if self.shape[-1] > 1 and self.strides[-1] != self.itemsize:
+            return False
+        pitches = [s for n, s in zip(self.shape[:-1], self.strides[:-1], strict=True) if n > 1]
+        return all(x >= 0 and x % alignment == 0 for x in (self.pointer, *pitches))
+
+    def restride(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "View":
+        """Other elements of the same memory, starting `offset` bytes further on."""
+        return View(
+            self.pointer + offset, tuple(shape), tuple(strides),
+            self.dtype, self.device, self.owner, self.readonly,
+        )  # fmt: skip
+
+    def transpose(self, *axes: int) -> "View":
+        """Reorder the axes."""
+        return self.restride([self.shape[i] for i in axes], [self.strides[i] for i in axes])
+
+    @property
+    def T(self) -> "View":  # noqa: N802
+        """The last two axes swapped: the transpose of each matrix in a batch."""
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
+    def broadcast_to(self, shape: Sequence[int]) -> "View":
+        """Repeat it by NumPy's rules. Every axis that had one element gets a stride of zero."""
+        new_axes = len(shape) - self.ndim
+        if new_axes < 0 or any(
+            n not in (1, wanted) for n, wanted in zip(self.shape, shape[new_axes:], strict=True)
+        ):
+            raise ValueError(f"shape {self.shape} does not broadcast to {tuple(shape)}")
+        kept = [0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True)]
+        return self.restride(shape, [0] * new_axes + kept)
+
+    def without_repeats(self) -> "View":
+        """Undo broadcasting: each axis of stride zero shrinks to one element."""
+        shape = [n if s else min(n, 1) for n, s in zip(self.shape, self.strides, strict=True)]
+        return self.restride(shape, self.strides)
+
+    def __getitem__(self, index: Any) -> "View":
+        """Index with integers, slices, None and an ellipsis, as NumPy does."""
+        items = list(index) if isinstance(index, tuple) else [index]
+        unnamed = self.ndim - sum(item is not None and item is not ... for item in items)
+        if unnamed < 0:
+            raise IndexError(f"too many indices, {index}, for shape {self.shape}")
+        at = items.index(...) if ... in items else len(items)
+        items[at : at + 1] = [slice(None)] * unnamed
+        axes = zip(self.shape, self.strides, strict=True)
+        shape, strides, offset = [], [], 0
+        for item in items:
+            extent, stride = (1, 0) if item is None else next(axes)
+            chosen = range(extent)[slice(None) if item is None else item]
+            if isinstance(chosen, range):
+                shape.append(len(chosen))
+                strides.append(stride * chosen.step)
+                offset += stride * chosen.start if chosen else 0
+            else:
+                offset += stride * chosen
+        return self.restride(shape, strides, offset)
+
+    def reinterpret(self, dtype: DTypeLike) -> "View":
+        """The same bytes as another type. A change of size rescales the contiguous last axis."""
+        kind = np.dtype(dtype)
+        if kind.itemsize == self.itemsize:
+            return replace(self, dtype=kind)
+        row_bytes = self.shape[-1] * self.itemsize
+        if not self.has_aligned_rows(1) or row_bytes % kind.itemsize:
+            raise ValueError(f"the rows of {self} cannot be read as {kind}")
+        shape = (*self.shape[:-1], row_bytes // kind.itemsize)
+        return replace(self, shape=shape, strides=(*self.strides[:-1], kind.itemsize), dtype=kind)
+
+    def specialized(self) -> "View":
+        """Let a kernel assume that it is dense if it is, as Numba's own launcher does."""
+        backwards = self.transpose(*reversed(range(self.ndim)))
+        return replace(self, layout="C" if self.is_dense else "F" if backwards.is_dense else "A")
+
+    def numpy(self) -> np.ndarray:
+        """A NumPy array on the same host memory."""
+        if self.device is not None:
+            raise ValueError(f"NumPy cannot read this array, which is on cuda:{self.device}")
+        if self.size == 0:
+            return np.empty(self.shape, self.dtype)
+        interface = {
+            "version": 3,
+            "data": (self.pointer, self.readonly),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self.itemsize}",
+        }
+        window = SimpleNamespace(__array_interface__=interface, owner=self.owner)
+        return np.asarray(window).view(self.dtype)
+
+
+def host_buffer(size: int) -> View:
+    """Uninitialised bytes on the host, aligned as a device allocation is."""
+    memory = np.empty(size + ALLOCATION_ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALLOCATION_ALIGNMENT
+    return View.dense(memory.ctypes.data + start, (size,), np.uint8, None, memory)

@@ -1,0 +1,155 @@
+"""Where a kernel runs: a GPU or the simulator, and the limits that it has there."""
+
+import os
+import warnings
+from dataclasses import dataclass, replace
+from functools import cache
+
+from cutlass_edu.runtime import advice, driver, toolchain
+from cutlass_edu.runtime.advice import SetupError
+
+KIB, MIB = 2**10, 2**20
+
+
+class SimulatorNotice(UserWarning):
+    """Given once, when the simulator is chosen because there is no GPU."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A real or simulated GPU.
+
+    Attributes:
+        name: The product's name.
+        sm: The architecture whose instructions kernels may use, such as 90.
+        sm_count: Its number of multiprocessors.
+        shared_bytes_per_block: The most shared memory that one block may have.
+        shared_bytes_per_sm: The shared memory that resident blocks divide between them.
+        l2_bytes: The size of the L2 cache.
+        threads_per_sm: The most threads resident on one multiprocessor.
+        device: The GPU's ordinal, or None for the simulator.
+        hardware_sm: The real GPU's architecture, which may be newer than `sm`.
+    """
+
+    name: str
+    sm: int
+    sm_count: int
+    shared_bytes_per_block: int
+    shared_bytes_per_sm: int
+    l2_bytes: int
+    threads_per_sm: int
+    device: int | None = None
+    hardware_sm: int | None = None
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether kernels run on the CPU."""
+        return self.device is None
+
+    @property
+    def arch(self) -> str:
+        """The target that kernels are compiled for. Only "sm_90a" has wgmma."""
+        return "sm_90a" if self.sm == 90 else f"sm_{self.sm}"
+
+    @property
+    def hardware_arch(self) -> str:
+        """The target that kernels are assembled for."""
+        return self.arch if self.hardware_sm in (None, self.sm) else f"sm_{self.hardware_sm}"
+
+    def __str__(self) -> str:
+        return f"{'simulated ' if self.is_simulated else ''}{self.name} (sm_{self.sm})"
+
+
+# One well-known GPU of each architecture, from the CUDA programming guide and data sheets.
+SIMULATED = {
+    gpu.sm: gpu
+    for gpu in (
+        Backend("T4", 75, 40, 64 * KIB, 64 * KIB, 4 * MIB, 1024),
+        Backend("A100", 80, 108, 163 * KIB, 164 * KIB, 40 * MIB, 2048),
+        Backend("RTX 3090", 86, 82, 99 * KIB, 100 * KIB, 6 * MIB, 1536),
+        Backend("RTX 4090", 89, 128, 99 * KIB, 100 * KIB, 72 * MIB, 1536),
+        Backend("H100", 90, 132, 227 * KIB, 228 * KIB, 50 * MIB, 2048),
+        Backend("B200", 100, 148, 227 * KIB, 228 * KIB, 126 * MIB, 2048),
+        Backend("RTX 5090", 120, 170, 99 * KIB, 100 * KIB, 96 * MIB, 1536),
+    )
+}
+_ARCHITECTURES = {f"sm_{sm}": sm for sm in SIMULATED} | {"sm_90a": 90}
+
+
+def resolve_backend(backend: str | Backend | None = None, device: int | None = None) -> Backend:
+    """Find the backend that a name stands for.
+
+    Args:
+        backend: "gpu" or "sim", either with an architecture ("sim:sm_75"). None means the
+            ``CUTLASS_EDU_BACKEND`` variable, else the GPU if there is one, else the simulator.
+        device: Which GPU; the current one by default.
+
+    >>> print(resolve_backend("sim:sm_75"))
+    simulated T4 (sm_75)
+    """
+    if isinstance(backend, Backend):
+        return backend
+    if backend is None:
+        backend = os.environ.get("CUTLASS_EDU_BACKEND") or _default()
+    kind, colon, arch = str(backend).partition(":")
+    if kind not in ("gpu", "sim") or (colon and arch not in _ARCHITECTURES):
+        raise ValueError(
+            f"backend must be 'gpu' or 'sim', alone or as in 'sim:sm_75' with one of "
+            f"{', '.join(_ARCHITECTURES)}; not {backend!r}"
+        )
+    if kind == "sim":
+        return SIMULATED[_ARCHITECTURES.get(arch, 90)]
+    return _gpu(driver.current_device() if device is None else device, _ARCHITECTURES.get(arch))
+
+
+def has_gpu() -> bool:
+    """Whether an NVIDIA GPU is visible. It makes no CUDA context."""
+    return driver.device_count() > 0
+
+
+@cache
+def _default() -> str:
+    if has_gpu():
+        return "gpu"
+    warnings.warn(
+        "No NVIDIA GPU was found, so kernels run on the simulator: the same results, far slower. "
+        "Set CUTLASS_EDU_BACKEND=sim to choose that without this notice.",
+        SimulatorNotice,
+        stacklevel=4,
+    )
+    return "sim"
+
+
+def describe_gpu(device: int) -> Backend:
+    """Read a GPU's limits from the driver."""
+    major, minor = (driver.attribute(device, f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
+    return Backend(
+        name=driver.device_name(device),
+        sm=10 * major + minor,
+        sm_count=driver.attribute(device, "MULTIPROCESSOR_COUNT"),
+        shared_bytes_per_block=driver.attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        shared_bytes_per_sm=driver.attribute(device, "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        l2_bytes=driver.attribute(device, "L2_CACHE_SIZE"),
+        threads_per_sm=driver.attribute(device, "MAX_THREADS_PER_MULTIPROCESSOR"),
+        device=device,
+        hardware_sm=10 * major + minor,
+    )
+
+
+@cache
+def _gpu(device: int, held_to: int | None) -> Backend:
+    gpu = describe_gpu(device)
+    toolchain.require()
+    if gpu.sm < min(SIMULATED):
+        raise SetupError(advice.old_gpu(str(gpu)))
+    if held_to in (None, gpu.sm):
+        return gpu
+    if held_to > gpu.sm or held_to == 90:  # No later GPU has Hopper's wgmma.
+        raise ValueError(f"backend 'gpu:sm_{held_to}' needs instructions that the {gpu} lacks")
+    older = SIMULATED[held_to]
+    return replace(
+        gpu,
+        sm=held_to,
+        shared_bytes_per_block=min(gpu.shared_bytes_per_block, older.shared_bytes_per_block),
+        shared_bytes_per_sm=min(gpu.shared_bytes_per_sm, older.shared_bytes_per_sm),
+    )

@@ -1,0 +1,292 @@
+"""The CUDA driver, as far as we use it. Nothing here runs until a GPU is asked for."""
+
+import ctypes
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.runtime import advice
+from cutlass_edu.runtime.advice import SetupError
+from cutlass_edu.runtime.arrays import View
+
+TENSOR_MAP_BYTES = 128
+_STUB_LIBRARY, _NO_DEVICE = 34, 100
+
+
+class DriverError(RuntimeError):
+    """The CUDA driver refused a call."""
+
+
+@cache
+def _library() -> ctypes.CDLL | None:
+    # By hand, so that a GPU is noticed even where the CUDA wheels are missing.
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+
+
+def version() -> int | None:
+    """The newest CUDA that the driver runs, as 1000 * major + 10 * minor; None with no driver."""
+    library, found = _library(), ctypes.c_int()
+    if library is None or library.cuDriverGetVersion(ctypes.byref(found)):
+        return None
+    return found.value
+
+
+def major_version() -> int | None:
+    """The major part of `version`, which decides the wheels to install."""
+    found = version()
+    return found // 1000 if found else None
+
+
+def version_text() -> str:
+    """`version` as people write it."""
+    found = version()
+    return f"{found // 1000}.{found % 1000 // 10}" if found else "none"
+
+
+@cache
+def device_count() -> int:
+    """How many GPUs are visible. A driver that is there but broken is a `SetupError`."""
+    library, count = _library(), ctypes.c_int()
+    if library is None:
+        return 0
+    status = library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count))
+    if status not in (0, _STUB_LIBRARY, _NO_DEVICE):
+        raise SetupError(advice.broken_driver(status))
+    return count.value
+
+
+@cache
+def api() -> Any:
+    """``cuda.bindings.driver``, ready for use."""
+    if not device_count():
+        raise SetupError(advice.no_gpu())
+    if (version() or 0) < advice.OLDEST_DRIVER:
+        raise SetupError(advice.old_driver(version_text()))
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise SetupError(advice.missing_tool("cuda-bindings", major_version())) from error
+    check(driver.cuInit(0))
+    return driver
+
+
+def check(result: tuple[Any, ...]) -> Any:
+    """Raise if a driver call failed, and otherwise give what it returned."""
+    status = result[0]
+    if status:
+        if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
+            raise MemoryError("the GPU is out of memory")
+        raise DriverError(f"the CUDA driver reported {status.name}")
+    return result[1] if len(result) > 1 else None
+
+
+def attribute(device: int, name: str) -> int:
+    """One of the driver's ``CU_DEVICE_ATTRIBUTE_`` figures."""
+    cu = api()
+    which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(check(cu.cuDeviceGetAttribute(which, check(cu.cuDeviceGet(device)))))
+
+
+def device_name(device: int) -> str:
+    """What the GPU is sold as."""
+    cu = api()
+    name: bytes = check(cu.cuDeviceGetName(128, check(cu.cuDeviceGet(device))))
+    return name.split(b"\0")[0].decode().strip()
+
+
+def current_device() -> int:
+    """The GPU that this thread is using, or else the first."""
+    status, device = api().cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
+def device_of(pointer: int, name: str) -> int:
+    """The GPU that an address belongs to."""
+    cu = api()
+    which = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    with using(current_device()):
+        status, ordinal = cu.cuPointerGetAttribute(which, pointer)
+    if status:
+        raise ValueError(f"{name} claims to be on a GPU, but no GPU has the address {pointer:#x}")
+    return int(ordinal)
+
+
+@cache
+def primary_context(device: int) -> Any:
+    """The context that PyTorch, CuPy, JAX and Numba all share on a GPU."""
+    cu = api()
+    return check(cu.cuDevicePrimaryCtxRetain(check(cu.cuDeviceGet(device))))
+
+
+@contextmanager
+def using(device: int) -> Iterator[None]:
+    """Direct this thread's driver calls to a GPU, and then back to the one it had, if any."""
+    cu = api()
+    before = check(cu.cuCtxGetCurrent())
+    check(cu.cuCtxSetCurrent(primary_context(device)))
+    try:
+        yield
+    finally:
+        if int(before):
+            check(cu.cuCtxSetCurrent(before))
+
+
+@contextmanager
+def _outside_capture() -> Iterator[None]:
+    """Allow calls that are no part of any CUDA graph that is being captured."""
+    cu = api()
+    relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    before = check(cu.cuThreadExchangeStreamCaptureMode(relaxed))
+    try:
+        yield
+    finally:
+        check(cu.cuThreadExchangeStreamCaptureMode(before))
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether work on a stream is being recorded into a CUDA graph."""
+    return bool(check(api().cuStreamIsCapturing(stream)))
+
+
+@cache
+def load_function(cubin: bytes, entry: str, device: int) -> Any:
+    """Load a kernel, allowed all the shared memory there is.
+
+    It is never unloaded, since a CUDA graph may go on using it.
+    """
+    cu = api()
+    names = cu.CUfunction_attribute
+    with using(device), _outside_capture():
+        module = check(cu.cuModuleLoadData(cubin))
+        function = check(cu.cuModuleGetFunction(module, entry.encode()))
+        static = check(cu.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+        dynamic = attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - static
+        limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        check(cu.cuFuncSetAttribute(function, limit, dynamic))
+    return function
+
+
+def launch_config(
+    grid: Sequence[int],
+    block: Sequence[int],
+    shared_bytes: int,
+    cluster: Sequence[int] | None,
+    dependent: bool = False,
+) -> Any:
+    """Everything about a launch but its kernel, arguments and stream."""
+    cu = api()
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = block
+    config.sharedMemBytes = shared_bytes
+    extras = []
+    if cluster is not None:
+        extra = cu.CUlaunchAttribute()
+        extra.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        extents = extra.value.clusterDim
+        extents.x, extents.y, extents.z = cluster
+        extras.append(extra)
+    if dependent:
+        extra = cu.CUlaunchAttribute()
+        extra.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        extra.value.programmaticStreamSerializationAllowed = 1
+        extras.append(extra)
+    if extras:
+        config.attrs, config.numAttrs = extras, len(extras)
+    return config
+
+
+def encode_tensor_map(address: int, view: View, box: Sequence[int], swizzle: int) -> None:
+    """Write a tensor map's 128 opaque bytes at a host address."""
+    cu = api()
+    # A copy moves bits, so only an element's size matters.
+    kind = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}[view.itemsize]
+    pattern = f"{swizzle}B" if swizzle else "NONE"
+    # The driver lists axes fastest first, and checks even a stride that is never taken.
+    strides = [s if n > 1 else 16 for n, s in zip(view.shape[:-1], view.strides[:-1], strict=True)]
+    encoded = check(
+        cu.cuTensorMapEncodeTiled(
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
+            view.ndim,
+            view.pointer,
+            [cu.cuuint64_t(extent) for extent in reversed(view.shape)],
+            [cu.cuuint64_t(stride) for stride in strides[::-1] or [16]],
+            [cu.cuuint32_t(extent) for extent in reversed(box)],
+            [cu.cuuint32_t(1) for _ in box],
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{pattern}"),
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+    ctypes.memmove(address, encoded.getPtr(), TENSOR_MAP_BYTES)
+
+
+class _Allocation:
+    """Device memory that is freed, in its stream's order, when the last reference goes."""
+
+    def __init__(self, size: int, device: int, stream: int) -> None:
+        cu = api()
+        pooled = attribute(device, "MEMORY_POOLS_SUPPORTED")
+        with using(device):
+            result = cu.cuMemAllocAsync(size, stream) if pooled else cu.cuMemAlloc(size)
+        self.pointer = int(check(result))
+        weakref.finalize(
+            self, _free, self.pointer, device, stream if pooled else None
+        ).atexit = False
+
+
+def _free(pointer: int, device: int, stream: int | None) -> None:
+    with using(device):
+        check(api().cuMemFree(pointer) if stream is None else api().cuMemFreeAsync(pointer, stream))
+
+
+def allocate(size: int, device: int, stream: int = 0) -> View:
+    """Uninitialised bytes for work on one stream, which must outlive them."""
+    memory = _Allocation(max(size, 1), device, stream)
+    return View.dense(memory.pointer, (size,), np.uint8, device, memory)
+
+
+_READ_BY_GRAPHS: list[View] = []
+
+
+def upload(device_pointer: int, source: View, stream: int) -> None:
+    """Copy the bytes that a host array spans. It may be changed as soon as this returns."""
+    start, end = source.span
+    if end > start:
+        if is_capturing(stream):
+            _READ_BY_GRAPHS.append(source)  # Every replay reads it again.
+        check(api().cuMemcpyHtoDAsync(device_pointer, start, end - start, stream))
+
+
+def download(destination: View, device_pointer: int, stream: int) -> None:
+    """Fill the bytes that a host array spans, once the stream's work is done."""
+    start, end = destination.span
+    if end > start:
+        check(api().cuMemcpyDtoHAsync(start, device_pointer, end - start, stream))
+    synchronize(stream)
+
+
+def synchronize(stream: int) -> None:
+    """Wait for a stream's work."""
+    check(api().cuStreamSynchronize(stream))
+
+
+def order(first: int, then: int) -> None:
+    """Make later work on stream `then` wait for the work now on `first`. The host goes on."""
+    if first != then:
+        cu = api()
+        event = check(cu.cuEventCreate(int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+        try:
+            check(cu.cuEventRecord(event, first))
+            check(cu.cuStreamWaitEvent(then, event, 0))
+        finally:
+            check(cu.cuEventDestroy(event))

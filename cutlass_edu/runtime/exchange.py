@@ -1,0 +1,137 @@
+"""Looking at other libraries' arrays without copying them, or importing those libraries."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.dtypes import element_type
+from cutlass_edu.runtime import dlpack, driver
+from cutlass_edu.runtime.arrays import View, row_major_strides
+
+_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array__")
+
+
+def is_array(value: Any) -> bool:
+    """Whether `view_of` can look at it. NumPy's scalars are numbers, not arrays."""
+    if isinstance(value, np.generic):
+        return False
+    return isinstance(value, View) or any(hasattr(value, name) for name in _PROTOCOLS)
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance` for a class of an optional library, which has no instances until imported."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def view_of(array: Any, name: str, stream: int = 0) -> View:
+    """Describe any array.
+
+    Args:
+        array: A NumPy, PyTorch, DLPack or ``__cuda_array_interface__`` array.
+        name: What errors call it.
+        stream: The stream that will use it, which a DLPack producer is told.
+    """
+    if isinstance(array, View):
+        return array
+    if isinstance(array, np.ndarray):
+        return View.of_numpy(array)
+    if is_instance(array, "torch", "Tensor"):
+        return _view_of_tensor(array, name)
+    if is_instance(array, "cupy", "ndarray"):
+        return View(array.data.ptr, array.shape, array.strides, array.dtype, array.device.id, array)
+    if _speaks_dlpack(array):
+        return dlpack.borrow(array, name, stream)
+    if hasattr(array, "__cuda_array_interface__"):
+        return _view_of_interface(array, name)
+    if hasattr(array, "__array__"):
+        return View.of_numpy(np.asarray(array))
+    raise TypeError(
+        f"{name} must be a NumPy, PyTorch, CuPy, JAX, Numba or DLPack array, "
+        f"not {type(array).__name__}"
+    )
+
+
+def stream_of(array: Any) -> int | None:
+    """The stream on which an array's library is working on it, if it has one and says so."""
+    if isinstance(array, View | np.ndarray):
+        return None
+    if is_instance(array, "torch", "Tensor"):
+        torch = sys.modules["torch"]
+        return stream_handle(torch.cuda.current_stream(array.device)) if array.is_cuda else None
+    if is_instance(array, "cupy", "ndarray"):
+        with array.device:
+            return stream_handle(sys.modules["cupy"].cuda.get_current_stream())
+    if _speaks_dlpack(array):
+        return None
+    stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
+    return None if stream is None else stream_handle(stream)
+
+
+def stream_handle(stream: Any) -> int:
+    """The driver's handle for a PyTorch, CuPy, Numba or cuda.core stream, or an integer."""
+    if hasattr(stream, "cuda_stream"):
+        handle = stream.cuda_stream
+    elif hasattr(stream, "ptr"):
+        handle = stream.ptr
+    elif hasattr(stream, "__cuda_stream__"):
+        handle = stream.__cuda_stream__()[1] or 0
+    elif isinstance(stream, int) and not isinstance(stream, bool) and stream >= 0:
+        handle = stream
+    else:
+        raise TypeError(f"stream must be a CUDA stream or its integer handle, not {stream!r}")
+    return 0 if handle == 1 else int(handle)  # Both name the default stream.
+
+
+def is_numba_array(array: Any) -> bool:
+    """Whether it is one of Numba's device arrays."""
+    return is_instance(array, "numba.cuda.cudadrv.devicearray", "DeviceNDArrayBase")
+
+
+def _speaks_dlpack(array: Any) -> bool:
+    # Numba's arrays name their stream only through the other protocol.
+    return hasattr(array, "__dlpack__") and not is_numba_array(array)
+
+
+@cache
+def _numpy_dtype(torch_dtype: Any) -> np.dtype:
+    try:
+        return element_type(torch_dtype).numpy
+    except TypeError:
+        return np.dtype(str(torch_dtype).removeprefix("torch."))
+
+
+def _view_of_tensor(tensor: Any, name: str) -> View:
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise ValueError(f"{name} is on {tensor.device}, which is neither the CPU nor a CUDA GPU")
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
+    if tensor.is_neg():
+        raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+    if tensor.numel() and not tensor.data_ptr():
+        raise TypeError(f"{name} is a {type(tensor).__name__} with no memory of its own")
+    try:
+        dtype = _numpy_dtype(tensor.dtype)
+    except TypeError:
+        raise TypeError(f"{name} has unsupported type {tensor.dtype}; cast it to float32") from None
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    device = tensor.get_device() if tensor.is_cuda else None
+    return View(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, device, tensor)
+
+
+def _view_of_interface(array: Any, name: str) -> View:
+    interface = array.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise TypeError(f"{name} is a masked array, which is not supported")
+    dtype = array.dtype if is_numba_array(array) else np.dtype(interface["typestr"])
+    if dtype.type is np.void and dtype.names is None:
+        raise TypeError(
+            f"{name} has the anonymous type {interface['typestr']!r}, which could be any format; "
+            "pass an array that names its type, through DLPack"
+        )
+    shape = tuple(interface["shape"])
+    strides = tuple(interface.get("strides") or row_major_strides(shape, dtype.itemsize))
+    pointer, readonly = interface["data"]
+    device = driver.device_of(pointer, name) if pointer else driver.current_device()
+    return View(pointer or 0, shape, strides, dtype, device, array, readonly)

@@ -1,0 +1,287 @@
+"""Starting a kernel, on a GPU or on the simulator."""
+
+import math
+import operator
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.runtime import driver
+from cutlass_edu.runtime.arguments import (
+    ArgumentTable,
+    PackedRows,
+    Slot,
+    arrays_in,
+    map_arrays,
+    with_views,
+)
+from cutlass_edu.runtime.arrays import View, host_buffer, kernel_dtype
+from cutlass_edu.runtime.backend import Backend, resolve_backend
+from cutlass_edu.runtime.compiler import CompiledKernel, compile_kernel
+from cutlass_edu.runtime.exchange import stream_handle, stream_of, view_of
+from cutlass_edu.runtime.staging import Staging
+
+Extents = int | Sequence[int]
+
+# The same on every supported architecture, by the CUDA programming guide.
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_BLOCK = (1024, 1024, 64)
+MAX_THREADS = 1024
+MAX_CLUSTER = 8
+
+
+def _xyz(name: str, extents: Extents, limits: Sequence[int]) -> tuple[int, ...]:
+    given = tuple(extents) if isinstance(extents, Sequence) else (extents,)
+    try:
+        padded = (*map(operator.index, given), 1, 1)[:3]
+    except TypeError:
+        raise TypeError(f"{name} must be one to three integers, not {extents!r}") from None
+    if not 1 <= len(given) <= 3 or not all(
+        1 <= n <= most for n, most in zip(padded, limits, strict=True)
+    ):
+        raise ValueError(f"{name} must be from (1, 1, 1) to {tuple(limits)}, not {extents!r}")
+    return padded
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A launch that has not happened yet. The attributes are the arguments of `launch`."""
+
+    kernel: Any
+    grid: Extents
+    block: Extents
+    args: tuple[Any, ...]
+    shared_bytes: int = 0
+    cluster: Extents = 1
+    blocks_per_sm: int = 1
+    dependent: bool = False
+
+    def geometry(self, backend: Backend) -> tuple[tuple[int, ...], ...]:
+        """The grid, block and cluster along x, y and z, checked against the backend's limits."""
+        grid, block = _xyz("grid", self.grid, MAX_GRID), _xyz("block", self.block, MAX_BLOCK)
+        cluster = _xyz("cluster", self.cluster, [MAX_CLUSTER] * 3)
+        if math.prod(block) > MAX_THREADS:
+            raise ValueError(f"block {block} has more than {MAX_THREADS} threads")
+        if math.prod(cluster) > MAX_CLUSTER or any(map(operator.mod, grid, cluster)):
+            raise ValueError(
+                f"cluster {cluster} must divide grid {grid}, and have at most {MAX_CLUSTER} blocks"
+            )
+        if math.prod(cluster) > 1 and backend.sm < 90:
+            raise ValueError(f"cluster {cluster} needs sm_90 or later, not the {backend}")
+        _check_shared(self.shared_bytes, backend)
+        return grid, block, cluster
+
+    def compile(self, backend: Backend) -> CompiledKernel:
+        """The machine code that it runs. No GPU is needed for a simulated backend's."""
+        threads = math.prod(self.geometry(backend)[1])
+        return compile_kernel(
+            self.kernel, self.args, backend.arch, threads, self.blocks_per_sm,
+            assemble_for=backend.hardware_arch,
+        )  # fmt: skip
+
+    def resident_clusters(self, backend: Backend) -> int:
+        """How many of its clusters (or lone blocks) can be running at once, whatever the grid.
+
+        A GPU's driver is asked, because a cluster must fit inside one group of multiprocessors
+        and the groups differ in size from chip to chip.
+        """
+        _, block, cluster = replace(self, grid=self.cluster).geometry(backend)
+        if backend.device is None:
+            return backend.sm_count * self.blocks_per_sm // math.prod(cluster)
+        cu, compiled = driver.api(), replace(self, grid=cluster).compile(backend)
+        function = driver.load_function(compiled.cubin, compiled.name, backend.device)
+        with driver.using(backend.device):
+            if math.prod(cluster) > 1:
+                config = driver.launch_config(cluster, block, self.shared_bytes, cluster)
+                return int(driver.check(cu.cuOccupancyMaxActiveClusters(function, config)))
+            per_sm = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                function, math.prod(block), self.shared_bytes
+            )
+        return backend.sm_count * int(driver.check(per_sm))
+
+    def bind(self, backend: str | Backend | None = None) -> Callable[..., None]:
+        """Compile and pack once, for launching many times.
+
+        Returns:
+            A function of an optional integer stream handle, which costs a few microseconds on a
+            GPU. There the arrays must be on the device already.
+        """
+        backend = resolve_backend(backend)
+        if backend.is_simulated:
+            return lambda stream=0: self.simulate(backend)
+        return BoundLaunch(replace(self, args=with_views(self.args)), backend)
+
+    def simulate(self, backend: Backend) -> None:
+        """Run it on the CPU."""
+        from cutlass_edu import sim
+
+        self.geometry(backend)
+        sim.run(
+            self.kernel, self.grid, self.block, *_as_tuples(map_arrays(self.args, _as_numpy)),
+            shared_bytes=self.shared_bytes, cluster=self.cluster, arch=f"sm_{backend.sm}",
+        )  # fmt: skip
+
+
+def _check_shared(needed: int, backend: Backend) -> None:
+    if not 0 <= needed <= backend.shared_bytes_per_block:
+        raise ValueError(
+            f"the launch needs {needed} bytes of shared memory a block, "
+            f"and the {backend} has {backend.shared_bytes_per_block}"
+        )
+
+
+def _as_numpy(array: Any) -> Any:
+    if type(array).__module__.startswith("cutlass_edu.sim"):
+        return array
+    if not isinstance(array, np.ndarray):
+        view = view_of(array, "a kernel argument")
+        if view.device is not None:
+            raise ValueError(f"the simulator needs host arrays, but one is on cuda:{view.device}")
+        array = view.numpy()
+    seen_as = kernel_dtype(array.dtype)
+    return array if seen_as == array.dtype else array.view(seen_as)
+
+
+def _as_tuples(argument: Any) -> Any:
+    """On the CPU, a table is simply its rows."""
+    if isinstance(argument, ArgumentTable):
+        return argument.rows
+    if isinstance(argument, tuple):
+        return getattr(type(argument), "_make", tuple)(map(_as_tuples, argument))
+    return argument
+
+
+class BoundLaunch:
+    """A launch on a GPU with all but the last driver call done. Threads may share one."""
+
+    def __init__(self, launch: Launch, backend: Backend, stream: int = 0) -> None:
+        assert backend.device is not None
+        self._device = backend.device
+        for view in arrays_in(launch.args):
+            if view.device != self._device:
+                place = "the host" if view.device is None else f"cuda:{view.device}"
+                raise ValueError(f"an array is on {place}, and the kernel on cuda:{self._device}")
+        grid, block, cluster = launch.geometry(backend)
+        compiled = launch.compile(backend)
+        _check_shared(launch.shared_bytes + compiled.static_shared_bytes, backend)
+        self._function = driver.load_function(compiled.cubin, compiled.name, self._device)
+        self._config = driver.launch_config(
+            grid, block, launch.shared_bytes, cluster if math.prod(cluster) > 1 else None,
+            launch.dependent and backend.sm >= 90,
+        )  # fmt: skip
+        self._tables: list[tuple[PackedRows, View]] = []
+        with driver.using(self._device):
+            self._args = self._place_tables(launch.args, stream)  # Held, to keep arrays alive.
+            self._parameters = packed = PackedRows([self._args])
+        self._addresses = np.array([*packed.layout.offsets, 0], np.uint64) + packed.memory.pointer
+        self._address_list = self._addresses.ctypes.data
+        self._api, self._context = driver.api(), int(driver.primary_context(self._device))
+        self._stream = 0
+        self._pointers: Sequence[int] | None = None
+        self._lock = threading.Lock()
+
+    def _place_tables(self, argument: Any, stream: int) -> Any:
+        if isinstance(argument, tuple):
+            members = [self._place_tables(member, stream) for member in argument]
+            return getattr(type(argument), "_make", tuple)(members)
+        if isinstance(argument, ArgumentTable):
+            memory = argument.memory or driver.allocate(argument.nbytes, self._device, stream)
+            self._tables.append((PackedRows(argument.rows), memory))
+            return replace(argument, memory=memory)
+        return argument
+
+    def __call__(self, stream: int = 0, pointers: Sequence[int] | None = None) -> None:
+        """Launch on a stream; arrays that are owned by `Slot` i are now at `pointers[i]`."""
+        if int(self._api.cuCtxGetCurrent()[1]) != self._context:
+            with driver.using(self._device):
+                return self(stream, pointers)
+        with self._lock:
+            if pointers != self._pointers and pointers is not None:
+                before, self._pointers = self._pointers, None  # In case it is interrupted.
+                self._parameters.move(pointers, before)
+                for rows, _ in self._tables:
+                    rows.move(pointers, before)
+                self._pointers = pointers
+            for rows, memory in self._tables:
+                self._upload(rows, memory, stream)
+            if stream != self._stream:
+                self._config.hStream = self._api.CUstream(stream)
+                self._stream = stream
+            done = self._api.cuLaunchKernelEx(self._config, self._function, self._address_list, 0)
+        if done[0]:
+            driver.check(done)
+        return None
+
+    def _upload(self, rows: PackedRows, memory: View, stream: int) -> None:
+        pointer, slot = memory.pointer, memory.owner
+        if isinstance(slot, Slot) and self._pointers is not None:
+            pointer += self._pointers[slot.number] - slot.pointer
+        snapshot = host_buffer(rows.memory.size)  # A CUDA graph goes on reading what it is given.
+        snapshot.numpy()[:] = rows.memory.numpy()
+        driver.upload(pointer, snapshot, stream)
+
+
+def launch(
+    kernel: Any,
+    grid: Extents,
+    block: Extents,
+    *args: Any,
+    shared_bytes: int = 0,
+    cluster: Extents = 1,
+    blocks_per_sm: int = 1,
+    dependent: bool = False,
+    stream: Any = None,
+    backend: str | Backend | None = None,
+) -> None:
+    """Run a ``@cuda.jit`` kernel on the GPU or the simulator.
+
+    Args:
+        kernel: The kernel, which may call `cutlass_edu.arch` and the levels above it.
+        grid: The number of blocks, along one to three axes.
+        block: The number of threads in a block, likewise.
+        *args: Arrays, numbers, None, Parts, tensor maps and (named) tuples of those. Host arrays
+            are updated in place before this returns. Device arrays are used where they are.
+        shared_bytes: Dynamic shared memory for each block, up to the GPU's whole limit.
+        cluster: The number of blocks that run together and can reach each other's shared memory.
+        blocks_per_sm: How many blocks the compiler must leave registers for on a multiprocessor.
+        dependent: Let it start before the stream's last kernel has finished (programmatic
+            dependent launch). It must then execute ``griddepcontrol.wait`` before touching memory.
+        stream: A stream or its handle; by default that of the first array that has one.
+        backend: "gpu" or "sim", as for `gemm`.
+
+    >>> from numba import cuda
+    >>> @cuda.jit
+    ... def count(out):
+    ...     out[cuda.grid(1)] = cuda.grid(1)
+    >>> out = np.zeros(4, np.int32)
+    >>> launch(count, 2, 2, out, backend="sim")
+    >>> out.tolist()
+    [0, 1, 2, 3]
+    """
+    wanted = Launch(kernel, grid, block, args, shared_bytes, cluster, blocks_per_sm, dependent)
+    chosen = resolve_backend(backend)
+    if chosen.device is None:
+        return wanted.simulate(chosen)
+    arrays = arrays_in(args)
+    streams = [s for s in map(stream_of, arrays) if s is not None]
+    handle = stream_handle(stream) if stream is not None else streams[0] if streams else 0
+    others = set(streams) - {handle} if stream is None else set()
+    args = with_views(args, handle)
+    views = arrays_in(args)
+    device = next((view.device for view in views if view.device is not None), chosen.device)
+    chosen = resolve_backend(backend, device)
+    with driver.using(device):
+        staging = Staging(views, device, handle)
+        bound = BoundLaunch(
+            replace(wanted, args=map_arrays(args, staging.on_device)), chosen, handle
+        )
+        for other in others:
+            driver.order(other, handle)
+        bound(handle)
+        for other in others:
+            driver.order(handle, other)
+        staging.copy_back()
+    return None

@@ -1,0 +1,81 @@
+"""Tensor maps: what Hopper's copy engine (TMA) is told about an array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cutlass_edu.runtime.arrays import View
+from cutlass_edu.runtime.exchange import view_of
+
+# The limits of cuTensorMapEncodeTiled, from the CUDA driver API's reference.
+MAX_RANK = 5
+MAX_EXTENT = 2**32
+MAX_STRIDE = 2**40
+MAX_BOX_EXTENT = 256
+ALIGNMENT = 16
+SWIZZLES = (0, 32, 64, 128)
+
+
+@dataclass(frozen=True, eq=False)
+class TensorMap:
+    """An array cut into boxes, each of which one instruction copies to or from shared memory.
+
+    It is passed to a kernel like any other argument. Elements outside the array read as zero.
+
+    Attributes:
+        array: One to five axes, the last of them contiguous.
+        box: The extent of one copy along each axis, in the array's own order.
+        swizzle: The width in bytes of the pattern in which the rows of a box are permuted in
+            shared memory: 0 (none), 32, 64 or 128.
+    """
+
+    array: Any
+    box: Sequence[int]
+    swizzle: int = 128
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "box", tuple(int(extent) for extent in self.box))
+        view = view_of(self.array, "a tensor map's array")
+        self._check_array(view)
+        self._check_box(view)
+
+    def _check_array(self, view: View) -> None:
+        if not 1 <= view.ndim <= MAX_RANK or not all(1 <= n <= MAX_EXTENT for n in view.shape):
+            raise ValueError(
+                f"a tensor map needs 1 to {MAX_RANK} axes of 1 to 2**32 elements each, "
+                f"not shape {view.shape}"
+            )
+        if view.itemsize not in (1, 2, 4, 8):
+            raise TypeError(f"a tensor map needs elements of 1, 2, 4 or 8 bytes, not {view.dtype}")
+        if view.shape[-1] > 1 and view.strides[-1] != view.itemsize:
+            raise ValueError(
+                f"a tensor map needs a contiguous last axis, but this array of {view.dtype} has "
+                f"byte strides {view.strides}; describe its transpose, or copy it"
+            )
+        for extent, stride in zip(view.shape[:-1], view.strides[:-1], strict=True):
+            if extent > 1 and (stride % ALIGNMENT or not 0 <= stride < MAX_STRIDE):
+                raise ValueError(
+                    f"a tensor map needs byte strides that are multiples of {ALIGNMENT} from 0 to "
+                    f"2**40, not {view.strides}; pad the rows"
+                )
+        # A host array gets an aligned address when it is copied to the device.
+        if view.device is not None and view.pointer % ALIGNMENT:
+            raise ValueError(
+                f"a tensor map's array must start on a multiple of {ALIGNMENT} bytes, "
+                f"not at {view.pointer:#x}"
+            )
+
+    def _check_box(self, view: View) -> None:
+        if len(self.box) != view.ndim or not all(1 <= n <= MAX_BOX_EXTENT for n in self.box):
+            raise ValueError(
+                f"box must give 1 to {MAX_BOX_EXTENT} elements for each of the array's "
+                f"{view.ndim} axes, not {self.box}"
+            )
+        if self.swizzle not in SWIZZLES:
+            raise ValueError(f"swizzle must be one of {SWIZZLES} bytes, not {self.swizzle!r}")
+        row_bytes = self.box[-1] * view.itemsize
+        if row_bytes % ALIGNMENT or 0 < self.swizzle < row_bytes:
+            raise ValueError(
+                f"a row of box {self.box} is {row_bytes} bytes; it must be a multiple of "
+                f"{ALIGNMENT}, and no wider than the swizzle ({self.swizzle}) if there is one"
+            )
