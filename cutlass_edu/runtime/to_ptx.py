@@ -10,6 +10,7 @@ from typing import Any
 from numba.cuda import compiler, dispatcher
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
+from cutlass_edu.runtime import lowering  # noqa: F401 (importing it extends Numba)
 from cutlass_edu.runtime.arguments import TupleSignature, field_sizes
 from cutlass_edu.runtime.driver import TENSOR_MAP_BYTES
 from cutlass_edu.runtime.numba_types import numba_type

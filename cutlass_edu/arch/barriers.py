@@ -1,0 +1,118 @@
+"""Waiting: for warps, for the blocks of a cluster, for copies, and for the kernel before.
+
+An *mbarrier* is a ``uint64`` in shared memory that counts. Its current phase ends when the
+arrivals that it was set up for have come and so have all the bytes that they announced. Then the
+next phase begins. A waiter names the phase that it wants to see end by its parity.
+"""
+
+from cutlass_edu.runtime.instruction import (
+    Index,
+    S32Reg,
+    SharedArray,
+    Static,
+    U32Reg,
+    instruction,
+)
+
+
+@instruction("shfl.sync.idx.b32 {result}, {value}, 0, 31, -1;")
+def warp_uniform(value: S32Reg) -> S32Reg:
+    """Give a whole warp lane 0's value, which tells the compiler that its lanes agree."""
+    raise NotImplementedError
+
+
+@instruction("bar.sync {name}, {threads};")
+def named_barrier_sync(name: U32Reg, threads: U32Reg) -> None:
+    """Wait until `threads` threads, in whole warps, have reached barrier `name` (1 to 15).
+
+    Barrier 0 is ``cuda.syncthreads()``.
+    """
+    raise NotImplementedError
+
+
+@instruction("bar.arrive {name}, {threads};")
+def named_barrier_arrive(name: U32Reg, threads: U32Reg) -> None:
+    """Count towards a `named_barrier_sync` without waiting for it."""
+    raise NotImplementedError
+
+
+@instruction("mov.u32 {result}, %cluster_ctarank;", since=90, pure=True)
+def cluster_rank() -> S32Reg:
+    """Find this block's number within its cluster."""
+    raise NotImplementedError
+
+
+@instruction("barrier.cluster.arrive; barrier.cluster.wait;", since=90)
+def cluster_sync() -> None:
+    """Wait for every thread of the cluster: ``cuda.syncthreads()``, across its blocks."""
+    raise NotImplementedError
+
+
+@instruction("mbarrier.init.shared.b64 [{barriers}], {arrivals};", since=80)
+def mbarrier_init(barriers: SharedArray, index: Index, arrivals: U32Reg) -> None:
+    """Set an mbarrier up, in phase 0, to need so many arrivals a phase."""
+    raise NotImplementedError
+
+
+@instruction("fence.mbarrier_init.release.cluster;", since=90)
+def mbarrier_init_fence() -> None:
+    """Publish the mbarriers that this thread set up, to TMA and to the cluster. Sync after it."""
+    raise NotImplementedError
+
+
+@instruction("mbarrier.arrive.shared.b64 _, [{barriers}];", since=80)
+def mbarrier_arrive(barriers: SharedArray, index: Index) -> None:
+    """Arrive on an mbarrier, without waiting."""
+    raise NotImplementedError
+
+
+@instruction(
+    ".reg .b32 remote; mapa.shared::cluster.u32 remote, {barriers}, {rank}; "
+    "mbarrier.arrive.shared::cluster.b64 _, [remote];",
+    since=90,
+)
+def mbarrier_arrive_at(barriers: SharedArray, index: Index, rank: U32Reg) -> None:
+    """Arrive on the mbarrier at this place in block `rank` of the cluster."""
+    raise NotImplementedError
+
+
+@instruction("mbarrier.arrive.expect_tx.shared.b64 _, [{barriers}], {nbytes};", since=90)
+def mbarrier_arrive_expecting(barriers: SharedArray, index: Index, nbytes: U32Reg) -> None:
+    """Arrive, and announce that the phase also waits for TMA to deliver so many bytes."""
+    raise NotImplementedError
+
+
+@instruction(
+    ".reg .pred ended; again: mbarrier.try_wait.parity.shared.b64 ended, [{barriers}], {parity}; "
+    "@!ended bra again;",
+    since=90,
+)
+def mbarrier_wait(barriers: SharedArray, index: Index, parity: U32Reg) -> None:
+    """Wait until the phase of this parity has ended. On a new mbarrier, parity 1 already has."""
+    raise NotImplementedError
+
+
+@instruction("fence.proxy.async.shared::cta;", since=90)
+def async_proxy_fence() -> None:
+    """Let TMA and wgmma see this thread's ordinary stores to shared memory. Sync after it."""
+    raise NotImplementedError
+
+
+@instruction("griddepcontrol.wait;", since=90)
+def wait_for_previous_kernel() -> None:
+    """Wait for the stream's previous kernel to end, if this one was launched as ``dependent``."""
+
+
+@instruction("griddepcontrol.launch_dependents;", since=90)
+def let_next_kernel_start() -> None:
+    """Let a ``dependent`` launch behind this one set itself up as multiprocessors come free."""
+
+
+@instruction("setmaxnreg.dec.sync.aligned.u32 {count};", since=90)
+def release_registers(count: Static) -> None:
+    """Shrink each thread of a warpgroup to `count` registers, a multiple of 8 from 24."""
+
+
+@instruction("setmaxnreg.inc.sync.aligned.u32 {count};", since=90)
+def claim_registers(count: Static) -> None:
+    """Grow each thread of a warpgroup to `count` registers, out of those that others released."""

@@ -1,0 +1,187 @@
+"""Moving data between global memory, shared memory and registers.
+
+An instruction names memory by an array and an index, and the `Fragment` decides how many bytes
+move. More than one element needs a contiguous last axis and an address that is a multiple of the
+width. The destination always comes first.
+"""
+
+from typing import Any
+
+from cutlass_edu.runtime.instruction import (
+    GlobalArray,
+    Index,
+    Predicate,
+    Reads,
+    Registers,
+    SharedArray,
+    Static,
+    U32Reg,
+    Updates,
+    Writes,
+    instruction,
+)
+from cutlass_edu.runtime.parts import builtin
+
+_CACHE_HINTS = {
+    "always": ".L2::128B",
+    "global": ".cg",
+    "streaming": ".cs",
+    "last_use": ".lu",
+}
+
+
+def _width(fragment: Registers) -> str:
+    """The PTX suffix that moves a whole fragment, such as ``.v4.b32``."""
+    if fragment.nbytes not in (1, 2, 4, 8, 16):
+        raise ValueError(f"one access moves 1, 2, 4, 8 or 16 bytes, not {fragment.nbytes}")
+    vector = f".v{fragment.register_count}" if fragment.register_count > 1 else ""
+    return f"{vector}.b{fragment.bits}"
+
+
+def _hint(cache: str) -> str:
+    if cache not in _CACHE_HINTS:
+        raise ValueError(f"cache must be one of {', '.join(_CACHE_HINTS)}, not {cache!r}")
+    return _CACHE_HINTS[cache]
+
+
+def _matrices(fragment: Registers, transpose: bool) -> str:
+    """The PTX suffix for as many 8 x 8 matrices as the fragment has registers."""
+    if fragment.nbytes not in (4, 8, 16):
+        raise ValueError(f"the fragment must be 1, 2 or 4 registers, not {fragment.nbytes} bytes")
+    return f".sync.aligned.m8n8.x{fragment.nbytes // 4}{'.trans' * transpose}.shared.b16"
+
+
+@builtin
+def shared_buffer(shape: int | tuple[int, ...], dtype: Any, offset: int = 0) -> Any:
+    """View part of the block's dynamic shared memory as a row-major array.
+
+    That memory starts on a multiple of 1024 bytes, so a buffer is as aligned as its offset.
+
+    Args:
+        shape: Constants.
+        dtype: A NumPy or Numba type, or an `ElementType`, which stands for its storage.
+        offset: Where it starts, in bytes.
+    """
+    raise NotImplementedError
+
+
+@instruction("mov.u32 {result}, {array};", pure=True)
+def shared_address(array: SharedArray, index: Index) -> U32Reg:
+    """Find the 32-bit address of an element of shared memory."""
+    raise NotImplementedError
+
+
+@instruction(
+    lambda fragment, cache: (
+        f"@{{guard}} ld.global{_hint(cache)}{_width(fragment)} {{fragment}}, [{{array}}];"
+    )
+)
+def global_load(
+    fragment: Updates,
+    array: GlobalArray,
+    index: Index,
+    guard: Predicate = True,
+    cache: Static = "always",
+) -> None:
+    """Load 1 to 16 bytes. Under a false guard nothing is read, and the fragment keeps its value.
+
+    `cache` is a hint: "always" (every level), "global" (L2 only), "streaming" or "last_use".
+    """
+    raise NotImplementedError
+
+
+@instruction(
+    lambda fragment: f"@{{guard}} ld.global.nc{_width(fragment)} {{fragment}}, [{{array}}];",
+    pure=True,
+)
+def constant_load(
+    fragment: Updates, array: GlobalArray, index: Index, guard: Predicate = True
+) -> None:
+    """`global_load` for memory that the kernel never writes, so that equal loads may be merged."""
+    raise NotImplementedError
+
+
+@instruction(lambda fragment: f"@{{guard}} st.global{_width(fragment)} [{{array}}], {{fragment}};")
+def global_store(
+    array: GlobalArray, index: Index, fragment: Reads, guard: Predicate = True
+) -> None:
+    """Store 1 to 16 bytes, or nothing under a false guard."""
+    raise NotImplementedError
+
+
+@instruction(lambda fragment: f"ld.shared{_width(fragment)} {{fragment}}, [{{array}}];")
+def shared_load(fragment: Writes, array: SharedArray, index: Index) -> None:
+    """Load 1 to 16 bytes of shared memory."""
+    raise NotImplementedError
+
+
+@instruction(lambda fragment: f"st.shared{_width(fragment)} [{{array}}], {{fragment}};")
+def shared_store(array: SharedArray, index: Index, fragment: Reads) -> None:
+    """Store 1 to 16 bytes to shared memory."""
+    raise NotImplementedError
+
+
+@instruction(
+    lambda fragment, transpose: (
+        f"ldmatrix{_matrices(fragment, transpose)} {{fragment}}, [{{array}}];"
+    )
+)
+def ldmatrix(fragment: Writes, array: SharedArray, index: Index, transpose: Static = False) -> None:
+    """Load, with a whole warp, one 8 x 8 matrix of 16-bit elements into each register.
+
+    Lane ``8 * i + r`` names the 16 bytes that are row r of matrix i. Lane t receives, in register
+    i, columns ``2 * (t % 4)`` and the next of row ``t // 4``: of the transpose, if that is asked.
+    """
+    raise NotImplementedError
+
+
+@instruction(
+    lambda fragment, transpose: (
+        f"stmatrix{_matrices(fragment, transpose)} [{{array}}], {{fragment}};"
+    ),
+    since=90,
+)
+def stmatrix(array: SharedArray, index: Index, fragment: Reads, transpose: Static = False) -> None:
+    """Store, with a whole warp, one 8 x 8 matrix from each register: `ldmatrix` in reverse."""
+    raise NotImplementedError
+
+
+def _cp_async_ptx(nbytes: int, valid_bytes: int | None) -> str:
+    if nbytes not in (4, 8, 16):
+        raise ValueError(f"cp.async copies 4, 8 or 16 bytes, not {nbytes}")
+    level = "cg" if nbytes == 16 else "ca"  # Only whole 16 bytes can bypass L1.
+    zero_fill = "" if valid_bytes is None else ", {valid_bytes}"
+    return (
+        f"cp.async.{level}.shared.global.L2::128B [{{shared}}], [{{source}}], {nbytes}{zero_fill};"
+    )
+
+
+@instruction(_cp_async_ptx, since=80)
+def cp_async(
+    shared: SharedArray,
+    index: Index,
+    source: GlobalArray,
+    source_index: Index,
+    valid_bytes: U32Reg = None,
+    nbytes: Static = 16,
+) -> None:
+    """Start copying 4, 8 or 16 bytes from global to shared memory, through no register.
+
+    Only the first `valid_bytes` are read (all, by default), and the rest become zero.
+    """
+    raise NotImplementedError
+
+
+@instruction("cp.async.commit_group;", since=80)
+def cp_async_commit() -> None:
+    """Close a group: this thread's copies since the last one, which may be none."""
+    raise NotImplementedError
+
+
+@instruction("cp.async.wait_group {pending};", since=80)
+def cp_async_wait(pending: Static) -> None:
+    """Wait until only this thread's newest `pending` groups are unfinished.
+
+    Other threads see the data after a barrier.
+    """
+    raise NotImplementedError

@@ -1,0 +1,162 @@
+"""Compiling a `ScalarFunction`: wherever a float meets another number, both take its precision."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba.cuda import types
+from numba.cuda.core import ir, ir_utils
+from numba.cuda.core.rewrites import Rewrite, register_rewrite
+from numba.cuda.extending import intrinsic
+
+from cutlass_edu.runtime.precision import Precision, ScalarFunction
+
+_NAMED = ir.global_types + ir.freevar_types
+_DIVISIONS = (operator.truediv, operator.itruediv)
+_POWERS = (operator.pow, operator.ipow, pow)
+_TAKE_INTEGERS = (math.ldexp, np.ldexp)
+_LIBRARIES = ("numba", "numpy", "cutlass_edu")
+
+
+def _conversion(choose: Callable[..., Any]) -> Any:
+    """An intrinsic of (value, companions, a float) that casts the value to the type chosen."""
+
+    @intrinsic
+    def convert(typing_context: Any, value: Any, companions: Any, sample: Any) -> Any:
+        is_number = isinstance(value, types.Float | types.Integer | types.Boolean)
+        has_float = any(isinstance(kind, types.Float) for kind in (value, *companions))
+        wanted = choose(value, has_float, sample) if is_number else value
+
+        def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+            return context.cast(builder, values[0], value, wanted)
+
+        return wanted(value, companions, sample), generate
+
+    return convert
+
+
+_always = _conversion(lambda kind, has_float, real: real)
+_beside_a_float = _conversion(lambda kind, has_float, real: real if has_float else kind)
+# An integer power is multiplied out, and Numba keeps a float32 only under a 32-bit one.
+_as_exponent = _conversion(
+    lambda kind, has_float, real: real if isinstance(kind, types.Float) else types.int32
+)
+
+
+@register_rewrite("before-inference")
+class _KeepPrecision(Rewrite):
+    """Rewrites the whole of a marked function when it is offered the first block."""
+
+    def __init__(self, state: Any) -> None:
+        super().__init__(state)
+        self.function = state.func_ir
+        mark = getattr(state.func_id.func, "precision", None)
+        self.is_done = not isinstance(mark, Precision)
+        self.precision: Any = mark
+
+    def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
+        if not self.is_done:
+            self.is_done = True
+            self._rewrite_function()
+        return False
+
+    def _rewrite_function(self) -> None:
+        blocks = self.function.blocks.values()
+        self.function._definitions = ir_utils.build_definitions(self.function.blocks)
+        self.returned = {cast.value.name for block in blocks for cast in block.find_exprs("cast")}
+        for block in blocks:
+            self.scope, self.body = block.scope, list[Any]()
+            for statement in block.body:
+                self.loc = statement.loc
+                if isinstance(statement, ir.assign_types):
+                    statement.value = self._rewritten(statement.value, statement.target.name)
+                self.body.append(statement)
+            block.body = self.body
+        self.function._definitions = ir_utils.build_definitions(self.function.blocks)
+
+    def _rewritten(self, node: Any, target: str) -> Any:
+        if isinstance(node, _NAMED + ir.const_types):
+            return self._constant(node, node.value)
+        if not isinstance(node, ir.expr_types):
+            return node
+        if node.op == "getattr":
+            return self._constant(node, self._known(node))
+        if node.op in ("binop", "inplace_binop"):
+            return self._operation(node, target)
+        if node.op == "call":
+            return self._call(node)
+        return node
+
+    def _constant(self, node: Any, value: Any) -> Any:
+        """Float constants are narrowed, and the user's other functions compiled like this one."""
+        if isinstance(value, float):
+            with np.errstate(over="ignore"):
+                return ir.Global("constant", self.precision.dtype.type(value), self.loc)
+        plain = getattr(value, "py_func", value)
+        if (
+            isinstance(plain, FunctionType)
+            and str(plain.__module__).split(".")[0] not in _LIBRARIES
+        ):
+            helper = ScalarFunction(plain, self.precision._replace(divide_last=None))
+            return ir.Global(plain.__name__, helper, self.loc)
+        return node
+
+    def _operation(self, node: Any, target: str) -> Any:
+        operands = node.lhs, node.rhs
+        if node.fn in _DIVISIONS:
+            operands = tuple(self._cast(_always, operand) for operand in operands)
+            last = self.precision.divide_last if target in self.returned else None
+            if divide := last or self.precision.divide:
+                return ir.Expr.call(self._named(divide), operands, (), self.loc)
+        elif node.fn in _POWERS:
+            operands = self._power(*operands)
+        elif node.fn not in (operator.is_, operator.is_not, operator.contains):
+            operands = self._alike(operands)
+        node.lhs, node.rhs = operands
+        return node
+
+    def _call(self, node: Any) -> Any:
+        callee = self._known(self._definition(node.func))
+        if self.precision.exp and (callee is math.exp or callee is np.exp):
+            node.func = self._named(self.precision.exp)
+        if callee is pow:
+            node.args = self._power(*node.args)
+        elif getattr(callee, "__module__", None) == "math" and callee not in _TAKE_INTEGERS:
+            node.args = [self._cast(_always, argument) for argument in node.args]
+        elif callee is min or callee is max or isinstance(callee, np.ufunc):
+            node.args = node.args if callee in _TAKE_INTEGERS else self._alike(node.args)
+        return node
+
+    def _power(self, base: Any, exponent: Any) -> list[Any]:
+        return [self._cast(_beside_a_float, base, exponent), self._cast(_as_exponent, exponent)]
+
+    def _alike(self, operands: Sequence[Any]) -> list[Any]:
+        return [self._cast(_beside_a_float, operand, *operands) for operand in operands]
+
+    def _cast(self, conversion: Any, value: Any, *companions: Any) -> Any:
+        others = self._assign(ir.Expr.build_tuple(list(companions), self.loc))
+        arguments = value, others, self._named(self.precision.dtype.type(0))
+        return self._assign(ir.Expr.call(self._named(conversion), arguments, (), self.loc))
+
+    def _named(self, value: Any) -> Any:
+        return self._assign(ir.Global("precision", value, self.loc))
+
+    def _assign(self, node: Any) -> Any:
+        variable = self.scope.make_temp(self.loc)
+        self.body.append(ir.Assign(node, variable, self.loc))
+        return variable
+
+    def _definition(self, variable: Any) -> Any:
+        return ir_utils.guard(ir_utils.get_definition, self.function, variable)
+
+    def _known(self, node: Any) -> Any:
+        """The value of a global, a captured variable or a module's attribute; else None."""
+        if isinstance(node, _NAMED):
+            return node.value
+        if isinstance(node, ir.expr_types) and node.op == "getattr":
+            owner = self._known(self._definition(node.value))
+            return getattr(owner, node.attr, None) if isinstance(owner, ModuleType) else None
+        return None

@@ -1,0 +1,9 @@
+"""What one thread holds and does, and the pieces that all device code is written with."""
+
+from cutlass_edu.runtime.compat import extend_numba
+from cutlass_edu.runtime.parts import Fragment, Part, device_function, unrolled
+from cutlass_edu.thread.accumulators import Accumulators
+
+__all__ = ["Accumulators", "Fragment", "Part", "device_function", "unrolled"]
+
+extend_numba()

@@ -1,0 +1,27 @@
+"""What a scheduler hands to a mainloop."""
+
+from typing import NamedTuple
+
+
+class Work(NamedTuple):
+    """One tile of D, and the stretch of K to sum for it.
+
+    Attributes:
+        batch: Which matrix of the batch.
+        row: The tile's first row.
+        column: Its first column.
+        first_k: The first K tile to sum.
+        k_count: How many K tiles: at least one.
+        slice: Which of the tile's stretches this is, counting along K.
+        slices: How many stretches the tile has: 1 unless K is split.
+        first_slot: Where in the workspace slice 0 leaves its sums. The others follow.
+    """
+
+    batch: int
+    row: int
+    column: int
+    first_k: int
+    k_count: int
+    slice: int = 0
+    slices: int = 1
+    first_slot: int = 0

@@ -1,0 +1,1 @@
+"""What a warp, or a warpgroup, does: load fragments and multiply them."""
