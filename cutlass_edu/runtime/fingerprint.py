@@ -100,7 +100,7 @@ class Survey:
             self._visit_all(value, names)
         elif isinstance(value, dict):
             self._visit_all(value.items(), names)
-        elif hasattr(value, "py_func"):
+        elif hasattr(value, "py_func") and not isinstance(value, MethodType):
             if hasattr(value, "overloads"):
                 self.dispatchers.append(value)
             self._visit_all((type(value), value.py_func, getattr(value, "targetoptions", None)))
