@@ -154,7 +154,7 @@ class _Attributes(AttributeTemplate):
     def resolve_fill(self, fragment: FragmentType, args: Any, keywords: Any) -> Any:
         return types.none(fragment.element)
 
-    @bound_function("fragment.alias")
+    @bound_function("fragment.view")
     def resolve_view(self, fragment: FragmentType, args: Any, keywords: Any) -> Any:
         dtype = dtype_of(*args)
         columns, spare = divmod(fragment.shape[-1] * fragment.dtype.itemsize, dtype.itemsize)
@@ -162,7 +162,7 @@ class _Attributes(AttributeTemplate):
             raise TypingError(f"the rows of a {fragment} are not a whole number of {dtype}")
         return FragmentType(dtype, (*fragment.shape[:-1], columns))(*args)
 
-    @bound_function("fragment.alias")
+    @bound_function("fragment.reshape")
     def resolve_reshape(self, fragment: FragmentType, args: Any, keywords: Any) -> Any:
         shape = sum(map(shape_of, args), ())
         unknown = fragment.size // abs(math.prod(shape))
@@ -187,6 +187,7 @@ def _fill(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> 
     return context.get_dummy_value()
 
 
-@registry.lower("fragment.alias", FragmentType, types.VarArg(types.Any))
+@registry.lower("fragment.view", FragmentType, types.Any)
+@registry.lower("fragment.reshape", FragmentType, types.VarArg(types.Any))
 def _alias(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
     return builder.bitcast(values[0], context.get_value_type(signature.return_type))
