@@ -4,10 +4,8 @@ A GPU's speed drifts with its temperature, its power draw and even the values th
 so a time means little alone. `race` times several contenders in one process, in turns, and the
 ratio of their times is the figure to trust::
 
-    operands = timing.gemm_operands(4096, 4096, 4096, "f16")
-    times = timing.race(
-        {"ours": lambda a, b, d: ce.gemm(a, b, out=d), "cuBLAS": timing.cublas}, operands
-    )
+    ours = lambda a, b, d: ce.gemm(a, b, out=d)
+    times = timing.race_cublas({"ours": ours}, (4096, 4096, 4096), "f16")
     print(times["cuBLAS"].seconds / times["ours"].seconds)
 """
 
@@ -17,6 +15,7 @@ from cutlass_edu.timing.yardstick import (
     cublas_library,
     gemm_operands,
     machine,
+    race_cublas,
     with_numba_arrays,
 )
 
@@ -28,5 +27,6 @@ __all__ = [
     "gemm_operands",
     "machine",
     "race",
+    "race_cublas",
     "with_numba_arrays",
 ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import statistics
 import time
@@ -16,6 +17,7 @@ from cutlass_edu.timing.batches import GraphBatch, QueuedBatch
 MOST_CALLS = 100  # in a batch: well within what a stream can queue
 SUSTAINED_WARM_UP_SECONDS = 2.0  # about how long clocks take to sag under load
 NOISY_SPREAD = 0.1
+STEADY_SECONDS = 0.1  # a call this long is its own average
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,17 @@ class Timing:
     def tflops(self, m: int, n: int, k: int) -> float:
         """The speed in TFLOP/s, if a call was one M x N x K product."""
         return 2e-12 * m * n * k / self.seconds
+
+
+def figures(value: float) -> str:
+    """A measurement to three significant figures, never with an exponent.
+
+    >>> figures(0.51234), figures(51.7), figures(1399.2), figures(float("nan"))
+    ('0.512', '51.7', '1399', '?')
+    """
+    if not math.isfinite(value):
+        return "?"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(abs(value) or 1)))}f}"
 
 
 def exclusive() -> contextlib.AbstractContextManager[Any]:
@@ -83,7 +96,8 @@ def race(
             operands. They should work on device arrays, and not synchronise.
         operands: Sets of arguments, used in rotation so that no call finds its inputs in the L2
             cache. `gemm_operands` makes them.
-        seconds: The GPU time to spend on each contender. A slow one gets three calls regardless.
+        seconds: The GPU time to spend on each contender. A slow one gets three calls regardless,
+            or one if that takes a tenth of a second.
         rounds: How many batches of calls to time. Their order is reversed every round.
         sustained: Load the GPU for two seconds first, and report the speed at which it settles.
             The default is a short burst, which on a large GEMM is faster.
@@ -121,7 +135,7 @@ def _fit(batch: QueuedBatch, seconds: float, rounds: int) -> int:
         one_call = min(one_call, batch.run())
     calls = int(seconds / max(one_call, 1e-6))
     batch.resize(min(max(calls // rounds, 1), MOST_CALLS))
-    return min(rounds, max(calls, 3))
+    return min(rounds, max(calls, 3 if one_call < STEADY_SECONDS else 1))
 
 
 def _heat(batches: Sequence[QueuedBatch]) -> None:

@@ -4,7 +4,8 @@ import functools
 import importlib
 import importlib.util
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from importlib import metadata
 from typing import Any, Literal
 
@@ -12,8 +13,12 @@ import numpy as np
 from numba import cuda
 
 from cutlass_edu.dtypes import BF16, S32, ElementType, element_type
+from cutlass_edu.runtime.arrays import View
+from cutlass_edu.runtime.exchange import view_of
+from cutlass_edu.timing.racing import Timing, race
 
 Order = Literal["row", "column"]
+CUBLAS = "cuBLAS"
 MOST_OPERAND_SETS = 64
 
 
@@ -48,6 +53,16 @@ def cublas(a: Any, b: Any, d: Any) -> None:
         torch.mm(a, b, out=d)
 
 
+def _cublas_takes(source: ElementType, a_order: Order, b_order: Order) -> bool:
+    if cublas_library() != "torch":
+        return (
+            cublas_library() is not None
+            and source.numpy.name.startswith("float")
+            and source.bytes > 1
+        )
+    return source.bytes > 1 or (a_order, b_order) == ("row", "column")
+
+
 @functools.cache
 def _one() -> Any:
     import torch
@@ -68,8 +83,9 @@ def gemm_operands(
     """Make sets of device arrays ``(a, b, d)`` that together fill the L2 cache twice.
 
     ``a`` and ``b`` are random and normal, because a GPU multiplies zeros with less power, and so
-    at a higher clock. Tiny problems stop at 64 sets. The arrays belong to `cublas_library`, or to
-    Numba if there is none. ``d`` has the type that `gemm` would give, unless told.
+    at a higher clock. Tiny problems stop at 64 sets. The arrays belong to `cublas_library`, and are
+    Views if it lacks their type or there is none. ``d`` has the type that `gemm` would give,
+    unless told.
     """
     if min(m, n, k) < 1 or not {a_order, b_order} <= {"row", "column"}:
         raise ValueError(
@@ -77,14 +93,26 @@ def gemm_operands(
             f"a_order={a_order!r} and b_order={b_order!r}"
         )
     source = element_type(dtype)
-    default = BF16 if source.is_fp8 else S32 if source.is_integer else source
-    result = default if out_dtype is None else element_type(out_dtype)
+    result = result_type(dtype, out_dtype)
     set_bytes = (m * k + k * n) * source.bytes + m * n * result.bytes
     sets = math.ceil(2 * cuda.get_current_device().L2_CACHE_SIZE / set_bytes)
     return [
         (_random(m, k, source, a_order), _random(k, n, source, b_order), _random(m, n, result))
         for _ in range(min(sets, MOST_OPERAND_SETS))
     ]
+
+
+def result_type(dtype: Any, out_dtype: Any = None) -> ElementType:
+    """The type of a product: ``out_dtype``, or else the one that `gemm` would give."""
+    source = element_type(dtype)
+    default = BF16 if source.is_fp8 else S32 if source.is_integer else source
+    return default if out_dtype is None else element_type(out_dtype)
+
+
+def on_device(array: np.ndarray) -> View:
+    """Copy a row-major or column-major array of any element type to the GPU."""
+    bits = cuda.to_device(array.view(f"u{array.itemsize}"))
+    return replace(view_of(bits, "array"), dtype=array.dtype).specialized()
 
 
 def _random(rows: int, columns: int, element: ElementType, order: Order = "row") -> Any:
@@ -95,11 +123,40 @@ def _random(rows: int, columns: int, element: ElementType, order: Order = "row")
 
         array = (scale * torch.randn(shape, device="cuda")).to(getattr(torch, element.numpy.name))
         return array if order == "row" else array.T
-    if element is BF16 or element.is_fp8:
-        raise TypeError(f"timing {element} operands needs PyTorch with CUDA")
     host = (scale * np.random.default_rng().standard_normal(shape, "f4")).astype(element.numpy)
-    upload = importlib.import_module("cupy").asarray if cublas_library() else cuda.to_device
+    by_cupy = cublas_library() == "cupy" and not (element is BF16 or element.is_fp8)
+    upload = importlib.import_module("cupy").asarray if by_cupy else on_device
     return upload(host if order == "row" else host.T)
+
+
+def race_cublas(
+    contenders: Mapping[str, Callable[..., object]],
+    shape: tuple[int, int, int],
+    dtype: Any,
+    *,
+    out_dtype: Any = None,
+    a_order: Order = "row",
+    b_order: Order = "row",
+    **options: Any,
+) -> dict[str, Timing]:
+    """`race` GEMMs against one another and against cuBLAS, at one M x N x K.
+
+    Each contender is called as ``contender(a, b, d)``, with Views of `gemm_operands`. The result
+    has an entry "cuBLAS" if that can be reached for these operands; it always writes the type
+    that `gemm` would. The options are those of `race`.
+    """
+    operands = []
+    for a, b, d in gemm_operands(*shape, dtype, a_order=a_order, b_order=b_order):
+        wanted = result_type(dtype, out_dtype)
+        ours = d if wanted is result_type(dtype) else _random(*shape[:2], wanted)
+        views = [view_of(array, "an operand").specialized() for array in (a, b, ours)]
+        operands.append((views, (a, b, d)))
+    entrants: dict[str, Callable[..., object]] = {
+        name: lambda views, _, gemm=gemm: gemm(*views) for name, gemm in contenders.items()
+    }
+    if _cublas_takes(element_type(dtype), a_order, b_order):
+        entrants[CUBLAS] = lambda _, arrays: cublas(*arrays)
+    return race(entrants, operands, **options)
 
 
 def with_numba_arrays(contender: Callable[..., object]) -> Callable[..., object]:
