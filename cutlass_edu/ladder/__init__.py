@@ -1,0 +1,25 @@
+"""The course's finished kernels, from naive to fastest. Each rung adds one idea to the last.
+
+>>> from cutlass_edu import ladder
+>>> ones = np.ones((3, 3), np.float32)
+>>> ladder.tiled(ones, ones, backend="sim")[0].tolist()
+[3.0, 3.0, 3.0]
+"""
+
+from cutlass_edu.ladder.rung import Rung
+from cutlass_edu.ladder.rung01_naive import naive
+from cutlass_edu.ladder.rung02_coalesced import coalesced
+from cutlass_edu.ladder.rung03_tiled import tiled
+
+__all__ = [
+    "RUNGS",
+    "Rung",
+    "coalesced",
+    "naive",
+    "tiled",
+]
+
+RUNGS = tuple(
+    sorted((x for x in list(vars().values()) if isinstance(x, Rung)), key=lambda rung: rung.lesson)
+)
+"""Every rung, in the order of the course."""

@@ -1,0 +1,67 @@
+"""Run a rung: verify it, and measure its speed on a GPU or its traffic on the simulator."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cutlass_edu import sim, timing
+from cutlass_edu.ladder.rung import Rung
+from cutlass_edu.ladder.trial import Shape
+from cutlass_edu.recorded import Recording
+from cutlass_edu.runtime.backend import Backend
+from cutlass_edu.timing.yardstick import CUBLAS
+
+TIMED_SHAPE = (4096, 4096, 4096)
+METHOD = (
+    "medians of short bursts, in turns with cuBLAS, on normal random operands rotated "
+    "through twice the L2 cache"
+)
+SECTOR_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Speed:
+    """A rung's TFLOP/s, and cuBLAS's on the same operands if that can be reached."""
+
+    tflops: float
+    cublas_tflops: float | None
+
+    @property
+    def ratio(self) -> float | None:
+        """Its speed as a fraction of cuBLAS's."""
+        return self.tflops / self.cublas_tflops if self.cublas_tflops else None
+
+
+def verify(rung: Rung, shape: Shape, backend: Backend) -> None:
+    """Raise `WrongResultError` unless every element of the rung's product is exact."""
+    rung.trial(shape, backend).check(functools.partial(rung.gemm, backend=backend), rung.name)
+
+
+def traffic(rung: Rung, backend: Backend) -> float:
+    """Verify a rung on the simulator; return the bytes it loads for each multiply-add."""
+    with sim.reports() as reports:
+        verify(rung, rung.sample, backend)
+    loaded = sum(SECTOR_BYTES * r.global_load_sectors + r.bulk_load_bytes for r in reports)
+    return loaded / math.prod(rung.sample)
+
+
+def speed(rung: Rung, shape: Shape, backend: Backend) -> Speed:
+    """Time a rung on the GPU, in turns with cuBLAS."""
+    gemm = functools.partial(rung.gemm, backend=backend)
+    times = timing.race_cublas(
+        {rung.name: gemm}, shape, rung.dtype, out_dtype=rung.out_dtype, b_order=rung.b_order
+    )
+    cublas = times[CUBLAS].tflops(*shape) if CUBLAS in times else None
+    return Speed(times[rung.name].tflops(*shape), cublas)
+
+
+def as_recording(speeds: Mapping[str, Speed], shape: Shape) -> Recording:
+    """Speeds that were just measured, with all that is needed to judge them."""
+    rungs = {name: vars(measured) for name, measured in speeds.items()}
+    return Recording(timing.machine(), None, {"shape": shape, "method": METHOD, "rungs": rungs})
+
+
+def speeds_in(recording: Recording) -> dict[str, Speed]:
+    """The speeds in a recording of the ladder, by the rungs' names."""
+    return {name: Speed(**fields) for name, fields in recording.values.get("rungs", {}).items()}

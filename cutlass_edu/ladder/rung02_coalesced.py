@@ -1,0 +1,29 @@
+"""Rung 2: the naive kernel with two names swapped, so that a warp reads whole sectors."""
+
+from math import ceil
+from typing import Any
+
+import numpy as np
+from numba import cuda, float32
+
+from cutlass_edu.ladder.rung import Rung
+from cutlass_edu.runtime import launch
+
+
+@cuda.jit
+def coalesced_kernel(a: np.ndarray, b: np.ndarray, d: np.ndarray) -> None:
+    """The lanes of a warp take neighbouring columns of one row."""
+    column, row = cuda.grid(2)
+    if row < d.shape[0] and column < d.shape[1]:
+        total = float32(0)
+        for k in range(a.shape[1]):
+            total += a[row, k] * b[k, column]
+        d[row, column] = total
+
+
+def _launch(a: Any, b: Any, d: Any, backend: Any = None) -> None:
+    m, n = d.shape
+    launch(coalesced_kernel, (ceil(n / 32), ceil(m / 8)), (32, 8), a, b, d, backend=backend)
+
+
+coalesced = Rung("coalesced", 2, "a warp reads neighbours", _launch, sample=(32, 32, 32))

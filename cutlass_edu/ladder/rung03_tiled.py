@@ -1,0 +1,42 @@
+"""Rung 3: a block copies tiles of A and B to shared memory, and reuses each element 32 times."""
+
+from math import ceil
+from typing import Any
+
+import numpy as np
+from numba import cuda, float32
+
+from cutlass_edu.ladder.rung import Rung
+from cutlass_edu.runtime import launch
+
+TILE = 32
+
+
+@cuda.jit
+def tiled_kernel(a: np.ndarray, b: np.ndarray, d: np.ndarray) -> None:
+    """A block of TILE x TILE threads computes one tile of D, walking along K a tile at a time."""
+    a_smem = cuda.shared.array((TILE, TILE), float32)
+    b_smem = cuda.shared.array((TILE, TILE), float32)
+    (m, n), depth = d.shape, a.shape[1]
+    x, y = cuda.threadIdx.x, cuda.threadIdx.y
+    column, row = cuda.grid(2)
+
+    total = float32(0)
+    for start in range(0, depth, TILE):
+        # Each thread copies one element of each tile. Past an edge, a zero adds nothing.
+        a_smem[y, x] = a[row, start + x] if row < m and start + x < depth else float32(0)
+        b_smem[y, x] = b[start + y, column] if start + y < depth and column < n else float32(0)
+        cuda.syncthreads()  # nobody reads the tiles until everyone has written
+        for k in range(TILE):
+            total += a_smem[y, k] * b_smem[k, x]
+        cuda.syncthreads()  # nobody overwrites them until everyone has read
+    if row < m and column < n:
+        d[row, column] = total
+
+
+def _launch(a: Any, b: Any, d: Any, backend: Any = None) -> None:
+    m, n = d.shape
+    launch(tiled_kernel, (ceil(n / TILE), ceil(m / TILE)), (TILE, TILE), a, b, d, backend=backend)
+
+
+tiled = Rung("tiled", 3, "tiles in shared memory", _launch, sample=(32, 32, 64))
