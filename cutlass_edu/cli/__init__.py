@@ -11,12 +11,18 @@ from typing import Annotated
 import typer
 
 from cutlass_edu import __version__
+from cutlass_edu.cli.doctor import doctor
+from cutlass_edu.cli import course, ladder
 
 __all__ = ["main"]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 # The commands, in the order that --help lists them.
+app.command()(doctor)
+app.command()(ladder.ladder)
+app.command()(course.lab)
+app.command()(course.check)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,84 @@
+"""The authors' commands, for a checkout: ``python -m cutlass_edu.course --help``."""
+
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cutlass_edu.course import authoring, running, sources
+from cutlass_edu.course.syllabus import SYLLABUS, Entry, entry
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+Numbers = Annotated[list[int] | None, typer.Argument(help="Lessons, by number. Default: all.")]
+SCRATCH = sources.ROOT / "build" / "lessons"
+
+
+def _chosen(numbers: list[int] | None) -> list[Entry]:
+    if numbers:
+        return [entry(number) for number in numbers]
+    return [lesson for lesson in SYLLABUS if authoring.text_path(lesson).exists()]
+
+
+@app.command()
+def build(numbers: Numbers = None) -> None:
+    """Refresh the source cells in notebooks/text/, and write the notebooks from that text."""
+    for lesson in _chosen(numbers):
+        authoring.build(lesson)
+
+
+@app.command()
+def run(
+    numbers: Numbers = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Only run, and leave the results here for `adopt`.")
+    ] = None,
+    compile_too: Annotated[
+        bool, typer.Option("--compile", help="On the simulator, also compile what is launched.")
+    ] = False,
+    jobs: Annotated[int, typer.Option(min=1, help="Notebooks at a time.")] = os.cpu_count() or 1,
+) -> None:
+    """Build the notebooks, execute them side by side, and save their outputs and recordings."""
+    if out is None:
+        build(numbers)
+    lessons = [lesson for lesson in _chosen(numbers) if authoring.notebook_path(lesson).exists()]
+    folder = (out or SCRATCH).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    for stale in (path for each in lessons for path in folder.glob(f"lesson_{each.number:02}*")):
+        stale.unlink()
+    all_clean = True
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as pool:
+        environment = {
+            "CUTLASS_EDU_GPU_LOCK": os.environ.get("CUTLASS_EDU_GPU_LOCK", f"{scratch}/gpu.lock"),
+            "CUTLASS_EDU_RECORD": str(folder),
+            "CUTLASS_EDU_COMPILE_TOO": "1" if compile_too else "",
+        }
+        # The later lessons have the most to compile, so they start first.
+        runs = {pool.submit(running.run, each, folder, environment): each for each in lessons[::-1]}
+        for finished in as_completed(runs):
+            try:
+                clean, account = finished.result()
+            except RuntimeError as error:
+                clean, account = False, f"{runs[finished].name}: FAILED: {error}"
+            all_clean &= clean
+            print(account, flush=True)
+    if out is None:
+        adopt(folder, numbers)
+    raise typer.Exit(0 if all_clean else 1)
+
+
+@app.command()
+def adopt(folder: Path, numbers: Numbers = None) -> None:
+    """Put the outputs and recordings of `run --out FOLDER` into the project."""
+    running.adopt_recordings("ladder", folder)
+    for lesson in _chosen(numbers):
+        if (path := folder / f"{lesson.name}.ipynb").exists():
+            print(running.adopt(lesson, folder))
+            print(f"  transcript and figures: {running.unpack(path, SCRATCH)}")
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,133 @@
+"""Execute notebooks, and keep what they showed and measured."""
+
+import base64
+import datetime
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+
+from cutlass_edu import recorded
+from cutlass_edu.course import authoring, sources
+from cutlass_edu.course.exercises import NOTEBOOK_FILE
+from cutlass_edu.course.lesson import ON_GPU
+from cutlass_edu.course.syllabus import Entry
+
+CELL_SECONDS = 120
+ANSI_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+def execute(notebook: Any, folder: Path, environment: Mapping[str, str]) -> None:
+    """Run every cell in place, in a new Python process. An error does not stop later cells."""
+    with tempfile.TemporaryDirectory() as sockets:
+        # Sockets in a private folder: kernels that start together can pick the same TCP port.
+        local = {} if os.name == "nt" else {"transport": "ipc", "ip": f"{sockets}/kernel"}
+        NotebookClient(
+            notebook,
+            km=AsyncKernelManager(kernel_name="python3", **local),
+            timeout=CELL_SECONDS,
+            interrupt_on_timeout=True,
+            allow_errors=True,
+            coalesce_streams=True,
+            resources={"metadata": {"path": str(folder)}},
+        ).execute(env={**os.environ, **environment}, cleanup_kc=True)
+
+
+def run(lesson: Entry, out: Path, environment: Mapping[str, str]) -> tuple[bool, str]:
+    """Run a lesson, and write it under ``out``. Return whether it was clean, and an account."""
+    notebook = nbformat.read(authoring.notebook_path(lesson), as_version=4)
+    execute(notebook, authoring.NOTEBOOKS, environment)
+    cells = authoring.code_cells(notebook)
+    seconds = [_seconds(cell.metadata.pop("execution", {})) for cell in cells]
+    for output in (output for cell in cells for output in cell.outputs):
+        _scrub(output)
+    nbformat.write(notebook, out / f"{lesson.name}.ipynb")
+    slowest = sorted(range(len(cells)), key=lambda i: -seconds[i])[:3]
+    times = ", ".join(f"cell {i}: {seconds[i]:.1f}" for i in slowest)
+    faults = [f"-- cell {i}\n{fault}" for i, cell in enumerate(cells) for fault in _faults(cell)]
+    summary = f"{lesson.name}: {'FAILED' if faults else 'ok'} in {sum(seconds):.1f} s ({times})"
+    return not faults, "\n".join([summary, *faults])
+
+
+def _seconds(stamps: Mapping[str, str]) -> float:
+    if not {"iopub.status.busy", "iopub.status.idle"} <= set(stamps):
+        return 0.0
+    start, end = (
+        datetime.datetime.fromisoformat(stamps[f"iopub.status.{when}"]) for when in ("busy", "idle")
+    )
+    return (end - start).total_seconds()
+
+
+def _faults(cell: Any) -> list[str]:
+    """A cell's errors and warnings."""
+    return [
+        ANSI_COLOUR.sub("", "\n".join(output.get("traceback", [])) or output.text)[-2500:]
+        for output in cell.outputs
+        if output.output_type == "error" or output.get("name") == "stderr"
+    ]
+
+
+def _scrub(output: Any) -> None:
+    """Take this machine's folders out of an output's text."""
+    for holder, key in ((output, "text"), (output.get("data", {}), "text/plain")):
+        if key in holder:
+            holder[key] = NOTEBOOK_FILE.sub("cell", holder[key])
+            for folder in (sources.ROOT, Path(sys.prefix), Path.home()):
+                holder[key] = re.sub(rf"(?<![\w.]){re.escape(str(folder))}/", "", holder[key])
+
+
+def adopt(lesson: Entry, out: Path) -> str:
+    """Move a run's outputs and recording into the project, and say what was done.
+
+    A run on the simulator never replaces a GPU's outputs, other than in the compared cells,
+    which are the same everywhere.
+    """
+    ran = nbformat.read(out / f"{lesson.name}.ipynb", as_version=4)
+    if any(_faults(cell) for cell in authoring.code_cells(ran)):
+        return f"{lesson.name}: left as it was, because the run had errors or warnings"
+    notebook = nbformat.read(authoring.notebook_path(lesson), as_version=4)
+    keep_gpu_outputs = ran_on_gpu(notebook) and not ran_on_gpu(ran)
+    authoring.copy_outputs(ran, notebook, gaps_only=keep_gpu_outputs)
+    nbformat.write(notebook, authoring.notebook_path(lesson))
+    adopt_recordings(f"lesson_{lesson.number:02}", out)
+    ran_code = {cell.source for cell in authoring.code_cells(ran)}
+    changed = sum(cell.source not in ran_code for cell in authoring.code_cells(notebook))
+    return f"{lesson.name}: saved" + (f"; {changed} cells have changed since" if changed else "")
+
+
+def adopt_recordings(name: str, out: Path) -> None:
+    """Copy into the package whatever the run recorded under a name."""
+    for path in out.glob(f"{name}*.json*"):
+        (recorded.FOLDER / path.name).write_bytes(path.read_bytes())
+
+
+def ran_on_gpu(notebook: Any) -> bool:
+    """Whether a notebook's first cell says that it was last run on a GPU."""
+    return any(ON_GPU in out.get("text", "") for out in authoring.code_cells(notebook)[0].outputs)
+
+
+def unpack(path: Path, under: Path) -> Path:
+    """Write a notebook's figures and a transcript to a folder of its name, for proofreading."""
+    folder = under / path.stem
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    transcript = []
+    for i, cell in enumerate(authoring.code_cells(nbformat.read(path, as_version=4))):
+        for output in cell.outputs:
+            data = output.get("data", {})
+            transcript.append(f"-- cell {i}\n{output.get('text', data.get('text/plain', ''))}")
+            if "image/png" in data:
+                (folder / f"cell_{i}.png").write_bytes(base64.b64decode(data["image/png"]))
+            elif "text/html" in data:
+                page = '<!doctype html><meta charset="utf-8">' + data["text/html"]
+                (folder / f"cell_{i}.html").write_text(page, encoding="utf-8")
+    (folder / "outputs.txt").write_text("\n".join(transcript) + "\n", encoding="utf-8")
+    return folder

@@ -1,0 +1,100 @@
+"""The set-up cell, and the instruments' live and recorded sides."""
+
+import math
+import os
+
+import numpy as np
+import pytest
+from numba import cuda
+
+import cutlass_edu as ce
+from cutlass_edu import recorded
+from cutlass_edu.course import lesson as module
+from cutlass_edu.course import sources
+from cutlass_edu.ladder.trial import WrongResultError
+from cutlass_edu.runtime import SetupError, toolchain
+
+
+@pytest.fixture
+def lesson(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUTLASS_EDU_BACKEND", "sim:sm_75")
+    monkeypatch.setattr(recorded, "FOLDER", tmp_path)
+    yield ce.course.start(1)
+    module._session.close()
+
+
+@cuda.jit
+def count(out):
+    out[cuda.grid(1)] = cuda.grid(1)
+
+
+def numpy_gemm(a, b, d):
+    np.matmul(a, b, out=d)
+
+
+def test_square_brackets_launch_on_the_lessons_backend(lesson):
+    out = np.zeros(6, np.int32)
+    count[2, 3](out)
+    assert out.tolist() == [0, 1, 2, 3, 4, 5]
+    with pytest.raises(ValueError, match=r"kernel\[grid, block\]"):
+        count[6](out)
+
+
+def test_a_lesson_that_needs_more_says_so_and_only_for_itself(lesson, capsys):
+    assert ce.course.start(14).backend.sm == ce.runtime.resolve_backend().sm == 90
+    assert "needs the instructions of sm_90" in capsys.readouterr().out
+    assert ce.course.start(2).backend.sm == 75
+    assert os.environ["CUTLASS_EDU_BACKEND"] == "sim:sm_75"
+
+
+def test_a_recorded_race_is_labelled_and_belongs_to_one_problem(lesson, tmp_path):
+    times = {"r (f32 at M × N × K = 1000 × 1000 × 1000)": {"ours": 1e-3, "cuBLAS": 5e-4}}
+    recorded.Recording({"gpu": "Test GPU"}, "2030-01-02", times).save(tmp_path / "lesson_01.json")
+    speeds = lesson.race("r", {"ours": numpy_gemm}, (1000, 1000, 1000), small=(2, 3, 4))
+    assert (speeds["ours"], speeds.speedup("ours")) == pytest.approx((2, 0.5))
+    for shown in (speeds, speeds.chart()):
+        assert "Recorded on Test GPU (2030-01-02), not measured here" in repr(shown)
+
+    other = lesson.sweep("r", {"ours": numpy_gemm}, {1: (1, 8, 8)}, over="M", small=(2, 3, 4))
+    assert math.isnan(other[1]["ours"])
+    assert "no recording" in repr(other) and "no recording" in repr(other.chart())
+
+
+def test_a_wrong_contender_is_never_given_a_time(lesson):
+    with pytest.raises(WrongResultError, match="idle"):
+        lesson.race("r", {"idle": lambda a, b, d: None}, small=(2, 3, 4))
+
+
+def test_a_recording_of_another_format_is_refused(lesson, tmp_path):
+    (tmp_path / "lesson_01.json").write_text('{"format": 2}')
+    with pytest.raises(ValueError, match="format 2"):
+        lesson.measure("anything", dict, missing=None)
+
+
+def test_a_fault_that_does_not_come_is_an_error(lesson):
+    with pytest.raises(AssertionError, match="RaceError"), lesson.expecting(ce.sim.RaceError):
+        ce.sim.run(count, 1, 2, np.zeros(2, np.int32))
+
+
+@pytest.mark.slow
+def test_with_no_compiler_code_comes_from_its_recording(lesson, monkeypatch, tmp_path):
+    def no_compiler():
+        raise SetupError("no compiler")
+
+    monkeypatch.setenv("CUTLASS_EDU_RECORD", str(tmp_path))
+    live = lesson.compiled("count", count, np.zeros(2, np.int32))
+    assert live.sass.opcodes()["STG"] == live.ptx.count(r"st\.global") == 1
+
+    monkeypatch.setattr(toolchain, "require", no_compiler)
+    again = lesson.compiled("count", count, np.zeros(2, np.int32))
+    assert (again.sass.lines, again.registers) == (live.sass.lines, live.registers)
+    assert "recorded" in repr(again.sass.grep("STG")) and "recorded" not in repr(live)
+    with pytest.raises(SetupError):
+        lesson.compiled("never_recorded", count, np.zeros(2, np.int32))
+
+
+def test_a_source_cell_is_replaced_by_the_packages_text():
+    heading = "# Source: cutlass_edu/ladder/rung03_tiled.py (TILE)"
+    assert sources.refreshed(f"{heading}\nTILE = 7") == f"{heading}\nTILE = 32"
+    with pytest.raises(ValueError, match="does not define TYLE"):
+        sources.refreshed(heading.replace("TILE", "TYLE"))
