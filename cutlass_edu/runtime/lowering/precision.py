@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,12 @@ from numba.cuda.core import ir, ir_utils
 from numba.cuda.core.rewrites import Rewrite, register_rewrite
 from numba.cuda.extending import intrinsic
 
-from cutlass_edu.runtime.precision import Precision, ScalarFunction
+from cutlass_edu.runtime.precision import Precision, ScalarFunction, is_users_function
 
 _NAMED = ir.global_types + ir.freevar_types
 _DIVISIONS = (operator.truediv, operator.itruediv)
 _POWERS = (operator.pow, operator.ipow, pow)
 _TAKE_INTEGERS = (math.ldexp, np.ldexp)
-_LIBRARIES = ("numba", "numpy", "cutlass_edu")
 
 
 def _conversion(choose: Callable[..., Any]) -> Any:
@@ -95,13 +94,9 @@ class _KeepPrecision(Rewrite):
         if isinstance(value, float):
             with np.errstate(over="ignore"):
                 return ir.Global("constant", self.precision.dtype.type(value), self.loc)
-        plain = getattr(value, "py_func", value)
-        if (
-            isinstance(plain, FunctionType)
-            and str(plain.__module__).split(".")[0] not in _LIBRARIES
-        ):
-            helper = ScalarFunction(plain, self.precision._replace(divide_last=None))
-            return ir.Global(plain.__name__, helper, self.loc)
+        if is_users_function(value):
+            helper = ScalarFunction(value, self.precision._replace(divide_last=None))
+            return ir.Global("helper", helper, self.loc)
         return node
 
     def _operation(self, node: Any, target: str) -> Any:
