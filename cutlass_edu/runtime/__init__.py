@@ -10,15 +10,18 @@ if TYPE_CHECKING:
     from cutlass_edu.runtime.backend import Backend, SimulatorNotice, has_gpu, resolve_backend
     from cutlass_edu.runtime.compiler import CompiledKernel, compile_kernel
     from cutlass_edu.runtime.launcher import Launch, launch
+    from cutlass_edu.runtime.own_array import Array
     from cutlass_edu.runtime.tensor_map import TensorMap
 
 __all__ = [
-    "ArgumentTable", "Backend", "CompiledKernel", "Launch", "SetupError", "SimulatorNotice",
-    "TensorMap", "View", "compile_kernel", "has_gpu", "launch", "resolve_backend",
+    "ArgumentTable", "Array", "Backend", "CompiledKernel", "Launch", "SetupError",
+    "SimulatorNotice", "TensorMap", "View", "compile_kernel", "has_gpu", "launch",
+    "resolve_backend",
 ]  # fmt: skip
 
 _HOMES = {
     "ArgumentTable": "arguments",
+    "Array": "own_array",
     "Backend": "backend",
     "CompiledKernel": "compiler",
     "Launch": "launcher",

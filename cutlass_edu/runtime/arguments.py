@@ -49,17 +49,37 @@ class Slot(NamedTuple):
     pointer: int
 
 
+def rebuild(like: tuple[Any, ...], members: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple of other members, with the same names if it has names."""
+    return getattr(type(like), "_make", tuple)(members)
+
+
 def map_arrays(argument: Any, change: Callable[[Any], Any]) -> Any:
     """Rebuild an argument with `change` applied to every array in it."""
     if isinstance(argument, tuple):
-        members = [map_arrays(member, change) for member in argument]
-        return getattr(type(argument), "_make", tuple)(members)
+        return rebuild(argument, [map_arrays(member, change) for member in argument])
     if isinstance(argument, TensorMap):
         array = change(argument.array)
         return argument if array is argument.array else replace(argument, array=array)
     if isinstance(argument, ArgumentTable):
-        return replace(argument, rows=map_arrays(argument.rows, change))
+        return ArgumentTable(*map_arrays((argument.rows, argument.memory), change))
     return change(argument) if is_array(argument) else argument
+
+
+def place_tables(argument: Any, allocate: Callable[[int], View]) -> Any:
+    """Rebuild an argument so that every table in it has memory."""
+    if isinstance(argument, tuple):
+        return rebuild(argument, [place_tables(member, allocate) for member in argument])
+    if isinstance(argument, ArgumentTable) and argument.memory is None:
+        return replace(argument, memory=allocate(argument.nbytes))
+    return argument
+
+
+def tables_in(argument: Any) -> list[ArgumentTable]:
+    """Every table in an argument."""
+    if isinstance(argument, tuple):
+        return [table for member in argument for table in tables_in(member)]
+    return [argument] if isinstance(argument, ArgumentTable) else []
 
 
 def arrays_in(argument: Any) -> list[Any]:

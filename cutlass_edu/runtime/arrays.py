@@ -1,5 +1,6 @@
 """A strided window on host or device memory: the one kind of array that the host code handles."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -96,6 +97,11 @@ class View:
         return self.dtype.itemsize
 
     @property
+    def place(self) -> str:
+        """Where it is, in words."""
+        return "the host" if self.device is None else f"cuda:{self.device}"
+
+    @property
     def span(self) -> tuple[int, int]:
         """The lowest address of any element, and the address just past the highest."""
         if self.size == 0:
@@ -111,6 +117,25 @@ class View:
         return all(
             n == 1 or s == d for n, s, d in zip(self.shape, self.strides, dense, strict=True)
         )
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether every element starts on a multiple of its size, as a GPU's loads require."""
+        steps = [s for n, s in zip(self.shape, self.strides, strict=True) if n > 1]
+        return math.gcd(self.pointer, *steps) % self.itemsize == 0
+
+    @property
+    def overlaps_itself(self) -> bool:
+        """Whether two of its elements share a byte."""
+        if self.size == 0:
+            return False
+        # Any two elements first differ along some axis. NumPy decides from addresses alone.
+        rest = replace(self, device=None)
+        while rest.ndim:
+            if np.shares_memory(rest[:1].numpy(), rest[1:].numpy()):
+                return True
+            rest = rest[0]
+        return False
 
     def has_aligned_rows(self, alignment: int) -> bool:
         """Whether the last axis is contiguous and every row starts on a multiple of `alignment`."""
@@ -131,7 +156,7 @@ class View:
         return self.restride([self.shape[i] for i in axes], [self.strides[i] for i in axes])
 
     @property
-    def T(self) -> "View":  # noqa: N802
+    def T(self) -> "View":
         """The last two axes swapped: the transpose of each matrix in a batch."""
         return self.transpose(*range(self.ndim - 2), -1, -2)
 
@@ -149,6 +174,14 @@ class View:
         """Undo broadcasting: each axis of stride zero shrinks to one element."""
         shape = [n if s else min(n, 1) for n, s in zip(self.shape, self.strides, strict=True)]
         return self.restride(shape, self.strides)
+
+    def merge_leading(self, count: int) -> "View | None":
+        """Its first `count` axes as one, or None if no single stride walks through them."""
+        axes = [(n, s) for n, s in zip(self.shape[:count], self.strides, strict=False) if n > 1]
+        if any(outer != n * inner for (_, outer), (n, inner) in itertools.pairwise(axes)):
+            return None
+        extent, stride = math.prod(self.shape[:count]), axes[-1][1] if axes else 0
+        return self.restride((extent, *self.shape[count:]), (stride, *self.strides[count:]))
 
     def __getitem__(self, index: Any) -> "View":
         """Index with integers, slices, None and an ellipsis, as NumPy does."""
@@ -171,7 +204,7 @@ class View:
                 offset += stride * chosen
         return self.restride(shape, strides, offset)
 
-    def reinterpret(self, dtype: DTypeLike) -> "View":
+    def view(self, dtype: DTypeLike) -> "View":
         """The same bytes as another type. A change of size rescales the contiguous last axis."""
         kind = np.dtype(dtype)
         if kind.itemsize == self.itemsize:
@@ -190,7 +223,7 @@ class View:
     def numpy(self) -> np.ndarray:
         """A NumPy array on the same host memory."""
         if self.device is not None:
-            raise ValueError(f"NumPy cannot read this array, which is on cuda:{self.device}")
+            raise ValueError(f"NumPy cannot read this array, which is on {self.place}")
         if self.size == 0:
             return np.empty(self.shape, self.dtype)
         interface = {

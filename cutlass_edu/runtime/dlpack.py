@@ -10,6 +10,7 @@ from cutlass_edu.dtypes import BF16, E4M3, E5M2
 from cutlass_edu.runtime.arrays import View, row_major_strides
 
 CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = 1, 2, 3, 13
+NO_ORDERING = -1  # As a stream: the consumer will see to it.
 _READ_ONLY_FLAG = 1
 
 _KIND_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}

@@ -231,26 +231,29 @@ def encode_tensor_map(address: int, view: View, box: Sequence[int], swizzle: int
 
 
 class _Allocation:
-    """Device memory that is freed, in its stream's order, when the last reference goes."""
+    """Device memory that is freed when the last reference goes."""
 
-    def __init__(self, size: int, device: int, stream: int) -> None:
+    def __init__(self, size: int, device: int, stream: int | None) -> None:
         cu = api()
-        pooled = attribute(device, "MEMORY_POOLS_SUPPORTED")
+        pooled = stream is not None and attribute(device, "MEMORY_POOLS_SUPPORTED")
         with using(device):
-            result = cu.cuMemAllocAsync(size, stream) if pooled else cu.cuMemAlloc(size)
-        self.pointer = int(check(result))
+            if pooled:
+                self.pointer = int(check(cu.cuMemAllocAsync(size, stream)))
+            else:
+                with _outside_capture():
+                    self.pointer = int(check(cu.cuMemAlloc(size)))
         weakref.finalize(
             self, _free, self.pointer, device, stream if pooled else None
         ).atexit = False
 
 
 def _free(pointer: int, device: int, stream: int | None) -> None:
-    with using(device):
+    with using(device), _outside_capture():
         check(api().cuMemFree(pointer) if stream is None else api().cuMemFreeAsync(pointer, stream))
 
 
-def allocate(size: int, device: int, stream: int = 0) -> View:
-    """Uninitialised bytes for work on one stream, which must outlive them."""
+def allocate(size: int, device: int, stream: int | None = 0) -> View:
+    """Uninitialised bytes, freed in the order of `stream`; with None, once the GPU is idle."""
     memory = _Allocation(max(size, 1), device, stream)
     return View.dense(memory.pointer, (size,), np.uint8, device, memory)
 
@@ -273,6 +276,13 @@ def download(destination: View, device_pointer: int, stream: int) -> None:
     if end > start:
         check(api().cuMemcpyDtoHAsync(start, device_pointer, end - start, stream))
     synchronize(stream)
+
+
+def fill(pointer: int, word: int, count: int, device: int, stream: int) -> None:
+    """Write the same 32 bits `count` times."""
+    if api().cuMemsetD32Async(pointer, word, count, stream)[0]:  # Perhaps in the wrong context.
+        with using(device):
+            check(api().cuMemsetD32Async(pointer, word, count, stream))
 
 
 def synchronize(stream: int) -> None:

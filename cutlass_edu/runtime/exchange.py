@@ -1,6 +1,7 @@
 """Looking at other libraries' arrays without copying them, or importing those libraries."""
 
 import sys
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from cutlass_edu.dtypes import element_type
 from cutlass_edu.runtime import dlpack, driver
 from cutlass_edu.runtime.arrays import View, row_major_strides
+from cutlass_edu.runtime.own_array import Array
 
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array__")
 
@@ -35,18 +37,24 @@ def view_of(array: Any, name: str, stream: int = 0) -> View:
     """
     if isinstance(array, View):
         return array
+    if isinstance(array, Array):
+        return array.view
     if isinstance(array, np.ndarray):
+        if is_instance(array, "numpy.ma", "MaskedArray"):
+            raise TypeError(f"{name} is a masked array, which is not supported; use .filled()")
         return View.of_numpy(array)
     if is_instance(array, "torch", "Tensor"):
         return _view_of_tensor(array, name)
     if is_instance(array, "cupy", "ndarray"):
         return View(array.data.ptr, array.shape, array.strides, array.dtype, array.device.id, array)
-    if _speaks_dlpack(array):
+    if is_instance(array, "jax", "Array"):
+        return _view_of_jax(array, name, stream)
+    if speaks_dlpack(array):
         return dlpack.borrow(array, name, stream)
     if hasattr(array, "__cuda_array_interface__"):
         return _view_of_interface(array, name)
     if hasattr(array, "__array__"):
-        return View.of_numpy(np.asarray(array))
+        return replace(View.of_numpy(np.asarray(array)), readonly=True)  # It may be a copy.
     raise TypeError(
         f"{name} must be a NumPy, PyTorch, CuPy, JAX, Numba or DLPack array, "
         f"not {type(array).__name__}"
@@ -57,13 +65,15 @@ def stream_of(array: Any) -> int | None:
     """The stream on which an array's library is working on it, if it has one and says so."""
     if isinstance(array, View | np.ndarray):
         return None
+    if isinstance(array, Array):
+        return None if array.view.device is None else array.stream
     if is_instance(array, "torch", "Tensor"):
         torch = sys.modules["torch"]
         return stream_handle(torch.cuda.current_stream(array.device)) if array.is_cuda else None
     if is_instance(array, "cupy", "ndarray"):
         with array.device:
             return stream_handle(sys.modules["cupy"].cuda.get_current_stream())
-    if _speaks_dlpack(array):
+    if speaks_dlpack(array):
         return None
     stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
     return None if stream is None else stream_handle(stream)
@@ -89,8 +99,8 @@ def is_numba_array(array: Any) -> bool:
     return is_instance(array, "numba.cuda.cudadrv.devicearray", "DeviceNDArrayBase")
 
 
-def _speaks_dlpack(array: Any) -> bool:
-    # Numba's arrays name their stream only through the other protocol.
+def speaks_dlpack(array: Any) -> bool:
+    """Whether DLPack is the way to it. Numba's arrays name their stream only the other way."""
     return hasattr(array, "__dlpack__") and not is_numba_array(array)
 
 
@@ -109,15 +119,30 @@ def _view_of_tensor(tensor: Any, name: str) -> View:
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
     if tensor.is_neg():
         raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
-    if tensor.numel() and not tensor.data_ptr():
-        raise TypeError(f"{name} is a {type(tensor).__name__} with no memory of its own")
+    try:
+        pointer = tensor.data_ptr()
+    except RuntimeError:
+        pointer = 0
+    if tensor.numel() and not pointer:
+        raise TypeError(
+            f"{name} is a {type(tensor).__name__} with no memory of its own; under PyTorch's "
+            "transforms, use the operators in cutlass_edu.torch"
+        )
     try:
         dtype = _numpy_dtype(tensor.dtype)
     except TypeError:
         raise TypeError(f"{name} has unsupported type {tensor.dtype}; cast it to float32") from None
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
     device = tensor.get_device() if tensor.is_cuda else None
-    return View(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, device, tensor)
+    return View(pointer, tuple(tensor.shape), strides, dtype, device, tensor)
+
+
+def _view_of_jax(array: Any, name: str, stream: int) -> View:
+    if is_instance(array, "jax.core", "Tracer"):
+        raise TypeError(f"{name} is being traced by JAX; call this outside jit, grad and vmap")
+    if len(array.devices()) > 1:
+        raise ValueError(f"{name} is spread over {len(array.devices())} devices, not on one")
+    return replace(dlpack.borrow(array, name, stream), readonly=True)
 
 
 def _view_of_interface(array: Any, name: str) -> View:

@@ -5,6 +5,7 @@ import operator
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from cutlass_edu.runtime.arguments import (
     Slot,
     arrays_in,
     map_arrays,
+    place_tables,
+    rebuild,
+    tables_in,
     with_views,
 )
 from cutlass_edu.runtime.arrays import View, host_buffer, kernel_dtype
@@ -122,6 +126,7 @@ class Launch:
         sim.run(
             self.kernel, self.grid, self.block, *_as_tuples(map_arrays(self.args, _as_numpy)),
             shared_bytes=self.shared_bytes, cluster=self.cluster, arch=f"sm_{backend.sm}",
+            keep_alignment=any(isinstance(array, View) for array in arrays_in(self.args)),
         )  # fmt: skip
 
 
@@ -150,7 +155,7 @@ def _as_tuples(argument: Any) -> Any:
     if isinstance(argument, ArgumentTable):
         return argument.rows
     if isinstance(argument, tuple):
-        return getattr(type(argument), "_make", tuple)(map(_as_tuples, argument))
+        return rebuild(argument, map(_as_tuples, argument))
     return argument
 
 
@@ -162,8 +167,7 @@ class BoundLaunch:
         self._device = backend.device
         for view in arrays_in(launch.args):
             if view.device != self._device:
-                place = "the host" if view.device is None else f"cuda:{view.device}"
-                raise ValueError(f"an array is on {place}, and the kernel on cuda:{self._device}")
+                raise ValueError(f"an array is on {view.place}, the kernel on cuda:{self._device}")
         grid, block, cluster = launch.geometry(backend)
         compiled = launch.compile(backend)
         _check_shared(launch.shared_bytes + compiled.static_shared_bytes, backend)
@@ -172,9 +176,10 @@ class BoundLaunch:
             grid, block, launch.shared_bytes, cluster if math.prod(cluster) > 1 else None,
             launch.dependent and backend.sm >= 90,
         )  # fmt: skip
-        self._tables: list[tuple[PackedRows, View]] = []
+        allocate = partial(driver.allocate, device=self._device, stream=stream)
+        self._args = place_tables(launch.args, allocate)  # Held, to keep arrays alive.
         with driver.using(self._device):
-            self._args = self._place_tables(launch.args, stream)  # Held, to keep arrays alive.
+            self._tables = [(PackedRows(t.rows), t.memory) for t in tables_in(self._args)]
             self._parameters = packed = PackedRows([self._args])
         self._addresses = np.array([*packed.layout.offsets, 0], np.uint64) + packed.memory.pointer
         self._address_list = self._addresses.ctypes.data
@@ -182,16 +187,6 @@ class BoundLaunch:
         self._stream = 0
         self._pointers: Sequence[int] | None = None
         self._lock = threading.Lock()
-
-    def _place_tables(self, argument: Any, stream: int) -> Any:
-        if isinstance(argument, tuple):
-            members = [self._place_tables(member, stream) for member in argument]
-            return getattr(type(argument), "_make", tuple)(members)
-        if isinstance(argument, ArgumentTable):
-            memory = argument.memory or driver.allocate(argument.nbytes, self._device, stream)
-            self._tables.append((PackedRows(argument.rows), memory))
-            return replace(argument, memory=memory)
-        return argument
 
     def __call__(self, stream: int = 0, pointers: Sequence[int] | None = None) -> None:
         """Launch on a stream; arrays that are owned by `Slot` i are now at `pointers[i]`."""
@@ -215,7 +210,7 @@ class BoundLaunch:
             driver.check(done)
         return None
 
-    def _upload(self, rows: PackedRows, memory: View, stream: int) -> None:
+    def _upload(self, rows: PackedRows, memory: Any, stream: int) -> None:
         pointer, slot = memory.pointer, memory.owner
         if isinstance(slot, Slot) and self._pointers is not None:
             pointer += self._pointers[slot.number] - slot.pointer

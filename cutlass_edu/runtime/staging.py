@@ -1,10 +1,21 @@
-"""Lending host arrays to a kernel on the GPU."""
+"""Lending host arrays to a kernel on the GPU, and device arrays to the host."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from cutlass_edu.runtime import driver
 from cutlass_edu.runtime.arrays import View, host_buffer
+
+
+def on_host(view: View, stream: int = 0) -> View:
+    """A host array itself; or a copy of a device array, gaps and all, once `stream` is done."""
+    if view.device is None:
+        return view
+    low, high = view.span
+    copy = host_buffer(high - low)
+    with driver.using(view.device):
+        driver.download(copy, low, stream)
+    return replace(view, pointer=copy.pointer + view.pointer - low, device=None, owner=copy)
 
 
 class Staging:

@@ -9,7 +9,7 @@ from cutlass_edu.runtime.exchange import view_of
 
 # The limits of cuTensorMapEncodeTiled, from the CUDA driver API's reference.
 MAX_RANK = 5
-MAX_EXTENT = 2**32
+MAX_EXTENT = 2**31
 MAX_STRIDE = 2**40
 MAX_BOX_EXTENT = 256
 ALIGNMENT = 16
@@ -42,7 +42,7 @@ class TensorMap:
     def _check_array(self, view: View) -> None:
         if not 1 <= view.ndim <= MAX_RANK or not all(1 <= n <= MAX_EXTENT for n in view.shape):
             raise ValueError(
-                f"a tensor map needs 1 to {MAX_RANK} axes of 1 to 2**32 elements each, "
+                f"a tensor map needs 1 to {MAX_RANK} axes of 1 to 2**31 elements each, "
                 f"not shape {view.shape}"
             )
         if view.itemsize not in (1, 2, 4, 8):

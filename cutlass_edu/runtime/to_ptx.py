@@ -52,6 +52,7 @@ def to_ptx(
             launch_bounds=options.get("launch_bounds") or launch_bounds,
         )
         ptx = _link(library, capability, options.get("link") or ())
+    ptx = re.sub(r"^\.common \.global .*NumbaEnv.*\n", "", ptx, flags=re.MULTILINE)  # Never used.
     sizes = list(field_sizes(signature))
     return _pass_tensor_maps_by_value(ptx.replace(library._entry_name, entry), entry, sizes)
 

@@ -63,11 +63,16 @@ def versions() -> dict[str, str | None]:
     return packages | {"ptxas": ptxas_version(), "nvvm": _nvvm_identity()}
 
 
+def refuse_numba_simulator() -> None:
+    """Raise a `SetupError` if Numba's own simulator has replaced ``cuda.jit``."""
+    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"):
+        raise SetupError(advice.numba_simulator())
+
+
 def require() -> None:
     """Raise a `SetupError`, with the cure, unless kernels can be compiled for this machine."""
     major = driver.major_version()
-    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"):
-        raise SetupError(advice.numba_simulator())
+    refuse_numba_simulator()
     found = package_version("numba-cuda")
     if found is None:
         raise SetupError(advice.missing_tool("numba-cuda", major))
@@ -81,6 +86,15 @@ def require() -> None:
         if major and version and int(version.split(".")[0]) > major:
             raise SetupError(advice.wrong_wheels(tool, version, driver.version_text()))
     _nvvm_identity()
+
+
+def is_installed() -> bool:
+    """Whether `require` is content."""
+    try:
+        require()
+    except SetupError:
+        return False
+    return True
 
 
 def assemble(ptx: str, arch: str, options: tuple[str, ...] = ()) -> tuple[bytes, str]:

@@ -1,0 +1,71 @@
+"""What `plan` gives."""
+
+from typing import Any
+
+from cutlass_edu.device.call import Call, run
+from cutlass_edu.device.options import Operands, Options
+from cutlass_edu.kernel import GemmConfig
+from cutlass_edu.runtime.backend import Backend
+from cutlass_edu.runtime.compiler import CompiledKernel
+from cutlass_edu.runtime.launcher import Launch
+
+
+class Plan:
+    """How `gemm` would compute a product. Print it for a summary; call it to run it.
+
+    Attributes:
+        backend: Where it runs.
+        config: The kernel, or None if the result is empty.
+        reason: Why that kernel.
+        repacked: For each argument that is copied on the device, why.
+        workspace_bytes: The temporary memory that each call takes from the array library.
+        launches: Every launch of a call, in order, on arrays at made-up addresses.
+    """
+
+    def __init__(self, operands: Operands, options: Options, stream: Any) -> None:
+        call = Call(operands, options, stream)
+        planner = call.prepared.planner(call.overlaps)
+        self.backend: Backend = call.prepared.backend
+        self.config: GemmConfig | None = planner.config
+        self.reason: str = planner.reason
+        self.repacked: dict[str, str] = dict(planner.copies)
+        self.workspace_bytes: int = planner.program.workspace_bytes
+        self.launches: tuple[Launch, ...] = tuple(planner.program.launches)
+        self._product = call.prepared.products[0]
+        self._operands, self._stream = operands._replace(a=None, b=None), stream
+        self._options = options._replace(config=self.config, split_k=None)
+
+    def __call__(self, a: Any, b: Any, c: Any = None, *, stream: Any = None, **changes: Any) -> Any:
+        """Run the chosen kernel on these arrays, with the other arguments as planned.
+
+        Args:
+            a: As for `gemm`. The kernel suits the planned shapes, and is right for any.
+            b: Likewise.
+            c: In place of the planned one.
+            stream: Likewise.
+            **changes: Other values of out, alpha, beta, scale_a, scale_b, bias or aux.
+        """
+        if c is not None:
+            changes["c"] = c
+        if unknown := changes.keys() - set(Operands._fields):
+            raise TypeError(f"{min(unknown)} cannot be changed once a call is planned")
+        operands = self._operands._replace(a=a, b=b, **changes)
+        return run(operands, self._options, self._stream if stream is None else stream)[0]
+
+    def compile(self) -> list[CompiledKernel]:
+        """The machine code of each launch. A simulated backend's needs no GPU."""
+        return [launch.compile(self.backend) for launch in self.launches]
+
+    def __repr__(self) -> str:
+        product = self._product
+        *batch, m, k = product.a.shape
+        extents = " x ".join(map(str, (*batch, m, product.b.shape[-2], k)))
+        lines = [
+            f"{extents} ({'batch, ' * bool(batch)}M, N, K), {product.types}, on the {self.backend}",
+            f"  kernel     {self.config}",
+            f"  because    {self.reason}",
+            *(f"  repacks    {name}: {why}" for name, why in self.repacked.items()),
+        ]
+        if self.workspace_bytes:
+            lines.append(f"  workspace  {self.workspace_bytes:,} bytes")
+        return "\n".join(lines)

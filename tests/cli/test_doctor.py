@@ -1,0 +1,120 @@
+"""For each broken set-up, `doctor` says what to type, and the library says the same."""
+
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from cutlass_edu.cli import app
+from cutlass_edu.runtime import SetupError, backend, driver, resolve_backend, toolchain
+
+HEALTHY = {"numba-cuda": "0.30.4", "cuda-bindings": "12.9.0", "ptxas": "12.9.86"}
+
+
+class FakeDriver:
+    def __init__(self, version=12080, status=0):
+        self.version, self.status = version, status
+
+    def cuInit(self, flags):
+        return self.status
+
+    def cuDriverGetVersion(self, found):
+        found._obj.value = self.version
+        return 0
+
+    def cuDeviceGetCount(self, count):
+        count._obj.value = 1
+        return 0
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Pretend to have a T4, this driver and these versions."""
+
+    def forget():
+        for remembered in driver.device_count, driver.api, backend._gpu, backend._default:
+            remembered.cache_clear()
+
+    def pretend(library, versions=()):
+        versions = HEALTHY | dict(versions)
+        t4 = backend.replace(backend.SIMULATED[75], device=0)
+        monkeypatch.delenv("CUTLASS_EDU_BACKEND", raising=False)
+        monkeypatch.setattr(driver, "_library", lambda: library)
+        if library is not None:
+            monkeypatch.setattr(driver, "current_device", lambda: 0)
+        monkeypatch.setattr(backend, "describe_gpu", lambda device: t4)
+        monkeypatch.setattr(toolchain, "package_version", versions.get)
+        monkeypatch.setattr(toolchain, "ptxas_version", lambda: versions["ptxas"])
+        monkeypatch.setattr(toolchain, "find_tool", str)
+        monkeypatch.setattr(toolchain, "_nvvm_identity", str)
+        forget()
+
+    yield pretend
+    forget()
+
+
+def doctor():
+    result = CliRunner().invoke(app, ["doctor"], catch_exceptions=False)
+    return result.exit_code, result.output
+
+
+def test_a_healthy_t4(machine):
+    machine(FakeDriver())
+    status, report = doctor()
+    assert status == 0
+    for fact in "CUDA 12.8", "T4 (sm_75)", "ptxas 12.9.86", "10, 13, 14, 15, 16, 17 run on the sim":
+        assert fact in report
+
+
+def test_no_driver_is_no_fault_until_a_gpu_is_asked_for(machine, monkeypatch):
+    machine(None)
+    status, report = doctor()
+    assert status == 0 and "nvidia-smi" in report and "all run on the simulator" in report
+    with pytest.raises(SetupError, match="nvidia-smi"):
+        resolve_backend("gpu")
+    monkeypatch.setenv("CUTLASS_EDU_BACKEND", "gpu")
+    assert doctor()[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("library", "versions", "words"),
+    [
+        (FakeDriver(status=803), {}, ["CUDA error 803", "reboot"]),
+        (FakeDriver(), {"ptxas": "13.0.88"}, ["13.0.88", "CUDA 12.8", "cutlass-edu[cu12]"]),
+        (FakeDriver(), {"numba-cuda": "0.22.2"}, ["0.22.2", "0.30.4", "pip install --upgrade"]),
+        (FakeDriver(13000), {"numba-cuda": None}, ["needs numba-cuda", "cutlass-edu[cu13]"]),
+    ],
+    ids=["broken driver", "toolkit newer than driver", "old numba-cuda", "no numba-cuda"],
+)
+def test_a_broken_set_up_is_never_hidden_by_the_simulator(machine, library, versions, words):
+    machine(library, versions)
+    with pytest.raises(SetupError) as raised:
+        resolve_backend()
+    assert all(word in str(raised.value) for word in words)
+    status, report = doctor()
+    assert status == 1 and report.count(str(raised.value)) == 1
+
+
+def test_numbas_own_simulator(machine, monkeypatch):
+    machine(FakeDriver())
+    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+    with pytest.raises(SetupError, match="unset NUMBA_ENABLE_CUDASIM"):
+        resolve_backend()
+    status, report = doctor()
+    assert status == 1 and "unset NUMBA_ENABLE_CUDASIM" in report
+
+
+def test_an_unwritable_cache(machine, monkeypatch, tmp_path):
+    machine(None)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("CUTLASS_EDU_CACHE", str(tmp_path / "file" / "cache"))
+    status, report = doctor()
+    assert status == 1 and "export CUTLASS_EDU_CACHE=" in report
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    script = "import sys, cutlass_edu; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "cutlass_edu" in loaded
+    assert not {"torch", "cupy", "jax", "matplotlib", "numba", "cuda"} & set(loaded)
