@@ -7,6 +7,8 @@ width. The destination always comes first.
 
 from typing import Any
 
+import numpy as np
+
 from cutlass_edu.runtime.instruction import (
     GlobalArray,
     Index,
@@ -20,7 +22,9 @@ from cutlass_edu.runtime.instruction import (
     Writes,
     instruction,
 )
-from cutlass_edu.runtime.parts import builtin
+from cutlass_edu.runtime.parts import builtin, storage_of
+from cutlass_edu.sim import machine
+from cutlass_edu.sim.machine import GLOBAL, SHARED, Operation
 
 _CACHE_HINTS = {
     "always": ".L2::128B",
@@ -44,11 +48,15 @@ def _hint(cache: str) -> str:
     return _CACHE_HINTS[cache]
 
 
-def _matrices(fragment: Registers, transpose: bool) -> str:
-    """The PTX suffix for as many 8 x 8 matrices as the fragment has registers."""
+def _matrix_count(fragment: Registers) -> int:
     if fragment.nbytes not in (4, 8, 16):
         raise ValueError(f"the fragment must be 1, 2 or 4 registers, not {fragment.nbytes} bytes")
-    return f".sync.aligned.m8n8.x{fragment.nbytes // 4}{'.trans' * transpose}.shared.b16"
+    return fragment.nbytes // 4
+
+
+def _matrices(fragment: Registers, transpose: bool) -> str:
+    """The PTX suffix for as many 8 x 8 matrices as the fragment has registers."""
+    return f".sync.aligned.m8n8.x{_matrix_count(fragment)}{'.trans' * transpose}.shared.b16"
 
 
 @builtin
@@ -62,13 +70,13 @@ def shared_buffer(shape: int | tuple[int, ...], dtype: Any, offset: int = 0) -> 
         dtype: A NumPy or Numba type, or an `ElementType`, which stands for its storage.
         offset: Where it starts, in bytes.
     """
-    raise NotImplementedError
+    return machine.dynamic_shared_array(shape, storage_of(dtype), offset)
 
 
 @instruction("mov.u32 {result}, {array};", pure=True)
 def shared_address(array: SharedArray, index: Index) -> U32Reg:
     """Find the 32-bit address of an element of shared memory."""
-    raise NotImplementedError
+    return machine.shared_offset(array, index)
 
 
 @instruction(
@@ -87,7 +95,11 @@ def global_load(
 
     `cache` is a hint: "always" (every level), "global" (L2 only), "streaming" or "last_use".
     """
-    raise NotImplementedError
+    _hint(cache)
+    if guard:
+        machine.load(GLOBAL, fragment, array, index)
+    else:
+        machine.skip(Operation.LOAD)
 
 
 @instruction(
@@ -98,7 +110,7 @@ def constant_load(
     fragment: Updates, array: GlobalArray, index: Index, guard: Predicate = True
 ) -> None:
     """`global_load` for memory that the kernel never writes, so that equal loads may be merged."""
-    raise NotImplementedError
+    global_load(fragment, array, index, guard)
 
 
 @instruction(lambda fragment: f"@{{guard}} st.global{_width(fragment)} [{{array}}], {{fragment}};")
@@ -106,19 +118,22 @@ def global_store(
     array: GlobalArray, index: Index, fragment: Reads, guard: Predicate = True
 ) -> None:
     """Store 1 to 16 bytes, or nothing under a false guard."""
-    raise NotImplementedError
+    if guard:
+        machine.store(GLOBAL, array, index, fragment)
+    else:
+        machine.skip(Operation.STORE)
 
 
 @instruction(lambda fragment: f"ld.shared{_width(fragment)} {{fragment}}, [{{array}}];")
 def shared_load(fragment: Writes, array: SharedArray, index: Index) -> None:
     """Load 1 to 16 bytes of shared memory."""
-    raise NotImplementedError
+    machine.load(SHARED, fragment, array, index)
 
 
 @instruction(lambda fragment: f"st.shared{_width(fragment)} [{{array}}], {{fragment}};")
 def shared_store(array: SharedArray, index: Index, fragment: Reads) -> None:
     """Store 1 to 16 bytes to shared memory."""
-    raise NotImplementedError
+    machine.store(SHARED, array, index, fragment)
 
 
 @instruction(
@@ -132,7 +147,19 @@ def ldmatrix(fragment: Writes, array: SharedArray, index: Index, transpose: Stat
     Lane ``8 * i + r`` names the 16 bytes that are row r of matrix i. Lane t receives, in register
     i, columns ``2 * (t % 4)`` and the next of row ``t // 4``: of the transpose, if that is asked.
     """
-    raise NotImplementedError
+    count = _matrix_count(fragment)
+    names_a_row = machine.lane() < 8 * count
+    row = machine.read(SHARED, array, index, 16, Operation.LDMATRIX) if names_a_row else b""
+
+    def deal(rows: list[bytes]) -> bytes:
+        matrices = np.frombuffer(b"".join(rows), np.uint16).reshape(count, 8, 8)
+        if transpose:
+            matrices = matrices.swapaxes(1, 2)
+        return matrices.reshape(count, 32, 2).swapaxes(0, 1).tobytes()  # (lane, register, half)
+
+    dealt = machine.warp_collective("ldmatrix", row, deal)
+    first = machine.lane() * 4 * count
+    fragment.data.cast("B")[:] = dealt[first : first + 4 * count]
 
 
 @instruction(
@@ -143,7 +170,16 @@ def ldmatrix(fragment: Writes, array: SharedArray, index: Index, transpose: Stat
 )
 def stmatrix(array: SharedArray, index: Index, fragment: Reads, transpose: Static = False) -> None:
     """Store, with a whole warp, one 8 x 8 matrix from each register: `ldmatrix` in reverse."""
-    raise NotImplementedError
+    count, lane = _matrix_count(fragment), machine.lane()
+
+    def collect(fragments: list[bytes]) -> bytes:
+        halves = np.frombuffer(b"".join(fragments), np.uint16).reshape(32, count, 2)
+        matrices = halves.swapaxes(0, 1).reshape(count, 8, 8)
+        return (matrices.swapaxes(1, 2) if transpose else matrices).tobytes()
+
+    rows = machine.warp_collective("stmatrix", fragment.tobytes(), collect)
+    if lane < 8 * count:
+        machine.write(SHARED, array, index, 16, Operation.STMATRIX)[:] = rows[16 * lane :][:16]
 
 
 def _cp_async_ptx(nbytes: int, valid_bytes: int | None) -> str:
@@ -169,13 +205,16 @@ def cp_async(
 
     Only the first `valid_bytes` are read (all, by default), and the rest become zero.
     """
-    raise NotImplementedError
+    if nbytes not in (4, 8, 16):
+        raise ValueError(f"cp.async copies 4, 8 or 16 bytes, not {nbytes}")
+    valid_bytes = nbytes if valid_bytes is None else valid_bytes
+    machine.cp_async(shared, index, source, source_index, nbytes, valid_bytes)
 
 
 @instruction("cp.async.commit_group;", since=80)
 def cp_async_commit() -> None:
     """Close a group: this thread's copies since the last one, which may be none."""
-    raise NotImplementedError
+    machine.cp_async_groups().commit()
 
 
 @instruction("cp.async.wait_group {pending};", since=80)
@@ -184,4 +223,4 @@ def cp_async_wait(pending: Static) -> None:
 
     Other threads see the data after a barrier.
     """
-    raise NotImplementedError
+    machine.cp_async_groups().wait(pending)

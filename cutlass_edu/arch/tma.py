@@ -5,6 +5,12 @@ array's own order of axes. In shared memory the box is dense and row-major befor
 and starts on a multiple of 128 bytes.
 """
 
+import math
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.layout import Swizzle
 from cutlass_edu.runtime.instruction import (
     Coordinates,
     Index,
@@ -14,6 +20,8 @@ from cutlass_edu.runtime.instruction import (
     U64Reg,
     instruction,
 )
+from cutlass_edu.sim import machine
+from cutlass_edu.sim.machine import CHUNK
 
 # What `createpolicy` gives for these priorities.
 _EVICTION_POLICIES = {"first": 0x12F0000000000000, "last": 0x14F0000000000000}
@@ -25,6 +33,47 @@ def _with_policy(opcode: str, operands: str, evict: str) -> str:
     if evict not in _EVICTION_POLICIES:
         raise ValueError(f"evict must be 'normal', 'first' or 'last', not {evict!r}")
     return f"{opcode}.L2::cache_hint {operands}, {_EVICTION_POLICIES[evict]:#x};"
+
+
+SWIZZLES = {width: Swizzle(bits, 4, 3) for bits, width in enumerate((0, 32, 64, 128))}
+"""By its width in bytes, how each of TMA's and wgmma's swizzles permutes shared addresses."""
+
+
+def _shared_chunks(shared: Any, index: Any, tensor_map: Any) -> np.ndarray:
+    """Where each 16 bytes of a box lie in shared memory. A row is as long as the swizzle."""
+    start = machine.shared_offset(shared, index)
+    machine.require_alignment(start, 128, "a TMA box in shared memory")
+    *outer, columns = tensor_map.box
+    row_bytes = columns * tensor_map.array.itemsize
+    rows = start + np.arange(math.prod(outer)) * (tensor_map.swizzle or row_bytes)
+    return SWIZZLES[tensor_map.swizzle](rows[:, None] + np.arange(0, row_bytes, CHUNK)).ravel()
+
+
+def _global_chunks(tensor_map: Any, coordinates: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The address of each 16 bytes of a box, and whether they start inside the array."""
+    array, box = tensor_map.array, tensor_map.box
+    if len(coordinates) != len(box):
+        raise ValueError(f"a box of shape {box} needs {len(box)} coordinates, not {coordinates}")
+    machine.require_alignment(array.address, CHUNK, "a tensor map's array")
+    machine.require_alignment(coordinates[-1] * array.itemsize, CHUNK, "the start of a box's row")
+    positions = np.indices(box)[..., :: CHUNK // array.itemsize].reshape(len(box), -1).T
+    positions += coordinates
+    is_inside = ((positions >= 0) & (positions < array.shape)).all(axis=1)
+    return array.address + positions @ (*array.strides[:-1], array.itemsize), is_inside
+
+
+def _load(shared: Any, index: Any, tensor_map: Any, coordinates: Any, barriers: list[Any]) -> None:
+    addresses, is_inside = _global_chunks(tensor_map, coordinates)
+    array, corner = tensor_map.array, np.array(coordinates)
+    box = np.zeros(tensor_map.box, array.dtype)
+    low, high = np.clip([corner, corner + box.shape], 0, array.shape)
+    if (low < high).all():
+        inside = array.data[tuple(map(slice, low, high))]
+        box[tuple(map(slice, low - corner, high - corner))] = inside
+    offsets = _shared_chunks(shared, index, tensor_map)
+    machine.bulk_load(
+        offsets, box.view(np.uint8).reshape(-1, CHUNK), addresses[is_inside], barriers
+    )
 
 
 _LOAD = "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -49,7 +98,7 @@ def tma_load(
     The mbarrier is credited with the whole box's bytes as they land. `evict` hints how soon L2
     should forget the data: "first", "normal" or "last".
     """
-    raise NotImplementedError
+    _load(shared, index, tensor_map, coordinates, [machine.mbarrier(barriers, barrier_index)])
 
 
 @instruction(
@@ -72,7 +121,9 @@ def tma_load_multicast(
 
     It lands at the same place in each, and credits the mbarrier at the same place in each.
     """
-    raise NotImplementedError
+    receivers = [rank for rank in range(16) if ranks >> rank & 1]
+    credited = [machine.mbarrier(barriers, barrier_index, rank) for rank in receivers]
+    _load(shared, index, tensor_map, coordinates, credited)
 
 
 @instruction(
@@ -95,19 +146,21 @@ def tma_store(
     Rows are clipped at a multiple of 16 bytes, not at the element: if the array's rows are not
     whole 16 bytes, what follows them is overwritten.
     """
-    raise NotImplementedError
+    addresses, is_inside = _global_chunks(tensor_map, coordinates)
+    offsets = _shared_chunks(shared, index, tensor_map)
+    machine.bulk_store(offsets[is_inside], tensor_map.array, addresses[is_inside])
 
 
 @instruction("cp.async.bulk.commit_group;", since=90)
 def tma_store_commit() -> None:
     """Close a group: this thread's stores since the last one."""
-    raise NotImplementedError
+    machine.bulk_store_groups().commit()
 
 
 @instruction("cp.async.bulk.wait_group.read {pending};", since=90)
 def tma_store_wait(pending: Static) -> None:
     """Wait until only this thread's newest `pending` groups still read shared memory."""
-    raise NotImplementedError
+    machine.bulk_store_groups().wait(pending)
 
 
 @instruction("prefetch.tensormap [{tensor_map}];", since=90)

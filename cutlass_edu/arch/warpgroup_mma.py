@@ -4,10 +4,14 @@ It is asynchronous. The order is always `wgmma_fence`, any number of `wgmma`, `w
 a `wgmma_wait` before the sums are read or the tiles overwritten.
 """
 
+from functools import cache
 from typing import Any
 
+import numpy as np
 from numba import int64
 
+from cutlass_edu.arch.tensor_core import multiply_accumulate
+from cutlass_edu.arch.tma import SWIZZLES
 from cutlass_edu.dtypes import BF16, E4M3, E5M2, F16, S8, TF32, U8, ElementType
 from cutlass_edu.layout import Layout
 from cutlass_edu.runtime.instruction import (
@@ -19,6 +23,8 @@ from cutlass_edu.runtime.instruction import (
     instruction,
 )
 from cutlass_edu.runtime.parts import device_function
+from cutlass_edu.sim import machine
+from cutlass_edu.sim.machine import CHUNK
 
 WGMMA_M = 64
 """The rows of one instruction's product."""
@@ -60,6 +66,32 @@ def matrix_descriptor(address: int, leading_bytes: int, stride_bytes: int, swizz
         + (int64(stride_bytes // 16) << 32)
         + (int64(mode) << 62)
     )
+
+
+@cache
+def _accumulator_places(n: int) -> np.ndarray:
+    """By thread and register, the place of each sum in a row-major product."""
+    column, row = np.divmod(wgmma_accumulator_layout(n)(*np.indices((128, n // 2))), WGMMA_M)
+    return row * n + column
+
+
+def _read_tile(
+    core: Any, descriptor: int, rows: int, kind: ElementType, is_mn_major: bool
+) -> np.ndarray:
+    """Decode a descriptor as the hardware does, and fetch the `rows` x K tile that it names."""
+    start, leading, stride = (CHUNK * (descriptor >> shift & 0x3FFF) for shift in (0, 16, 32))
+    swizzle = (0, 128, 64, 32)[descriptor >> 62 & 3]
+    width = swizzle or CHUNK  # Of an atom's row.
+    if is_mn_major:  # A row of an atom runs along M or N, and there is one for each k.
+        k, byte = np.ix_(np.arange(16), np.arange(0, rows * kind.bytes, CHUNK))
+        down, across = (stride, leading) if swizzle else (leading, stride)
+        offsets = k % 8 * width + k // 8 * down + byte % width + byte // width * across
+    else:
+        row, byte = np.ix_(np.arange(rows), np.arange(0, WGMMA_K_BYTES, CHUNK))
+        offsets = row % 8 * width + row // 8 * stride + byte % width + byte // width * leading
+    chunks = core.read(SWIZZLES[swizzle](start + offsets))
+    tile = chunks.reshape(len(offsets), -1).view(kind.numpy)
+    return tile.T if is_mn_major else tile
 
 
 def _wgmma_ptx(
@@ -106,19 +138,38 @@ def wgmma(
         a_mn_major: Whether A's rows in shared memory run along M, not K. For 16-bit types only.
         b_mn_major: Likewise along N.
     """
-    raise NotImplementedError
+
+    def multiply(operands: list[tuple[Any, int, int]]) -> None:
+        machine.require_sm(90, "wgmma")
+        _wgmma_ptx(Registers(acc.dtype, acc.size), a_type, b_type, a_mn_major, b_mn_major)
+        if any(operand[1:] != (a, b) for operand in operands):
+            raise ValueError("the threads of a warpgroup must all give wgmma the same descriptors")
+        core, n = machine.tensor_core(), 2 * acc.size
+        a_tile = _read_tile(core, a, WGMMA_M, a_type, a_mn_major)  # (M, K)
+        b_tile = _read_tile(core, b, n, b_type, b_mn_major)  # (N, K)
+
+        def step(registers: np.ndarray) -> np.ndarray:
+            sums, places = np.zeros(WGMMA_M * n, acc.dtype), _accumulator_places(n)
+            if accumulate:
+                sums[places] = registers
+            sums = multiply_accumulate(a_tile, b_tile.T, sums.reshape(WGMMA_M, n), a_type, b_type)
+            return sums.ravel()[places]
+
+        core.accumulate([operand[0] for operand in operands], step, depth=a_tile.shape[1])
+
+    machine.warpgroup_collective("wgmma", (acc, a, b), multiply)
 
 
 @instruction("wgmma.fence.sync.aligned;", since=90)
 def wgmma_fence(acc: Updates = None) -> None:
     """Hand registers over to the `wgmma` that follow. Name `acc` if other code has written it."""
-    raise NotImplementedError
+    machine.fence_accumulators()
 
 
 @instruction("wgmma.commit_group.sync.aligned;", since=90)
 def wgmma_commit() -> None:
     """Close a group: the warpgroup's `wgmma` since the last one."""
-    raise NotImplementedError
+    machine.warpgroup_collective("wgmma_commit", None, lambda _: machine.tensor_core().commit())
 
 
 @instruction("wgmma.wait_group.sync.aligned {pending};", since=90)
@@ -127,4 +178,4 @@ def wgmma_wait(pending: Static, acc: Updates = None) -> None:
 
     Name `acc` before reading it, or the compiler may move the reads above the wait.
     """
-    raise NotImplementedError
+    machine.warpgroup_collective("wgmma_wait", None, lambda _: machine.tensor_core().wait(pending))

@@ -5,12 +5,13 @@ Numba to compile them.
 """
 
 import functools
-import importlib
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar, cast
 
 import numpy as np
+
+from cutlass_edu.sim import machine
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -91,6 +92,12 @@ def unrolled(count: int) -> range:
 
 
 @builtin
+def rolled(start: int, stop: int) -> range:
+    """Count like ``range(start, stop)``, in a loop that the compiler must not unroll at all."""
+    return range(start, stop)
+
+
+@builtin
 def Fragment(shape: int | tuple[int, ...], dtype: Any) -> Any:
     """Make a small array in one thread's registers. It starts out undefined.
 
@@ -110,9 +117,7 @@ def Fragment(shape: int | tuple[int, ...], dtype: Any) -> Any:
         >>> acc.reshape(8).tolist()
         [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 7.0]
     """
-    fragment = np.empty(shape, storage_of(dtype))
-    fragment.view(np.uint8).fill(0xFF)  # NaN for a float, so that a forgotten fill shows.
-    return fragment
+    return machine.local_array(shape, storage_of(dtype))
 
 
 @functools.cache
@@ -126,4 +131,4 @@ def storage_of(dtype: Any) -> np.dtype:
 @builtin
 def sm_version() -> int:
     """The architecture that this code is compiled for, such as 80: a compile-time constant."""
-    return importlib.import_module("cutlass_edu.sim.machine").current_sm()
+    return machine.current_sm()

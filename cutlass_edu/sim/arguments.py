@@ -1,0 +1,77 @@
+"""Turning a launch's arguments into what a simulated kernel is given."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.dtypes import BF16, E4M3, E5M2
+from cutlass_edu.sim.arrays import Array, make_array
+from cutlass_edu.sim.memory import GlobalMemory
+
+_BIT_PATTERNS = {kind.numpy: kind.storage for kind in (BF16, E4M3, E5M2)}
+
+
+def _as_numpy(value: Any) -> np.ndarray | None:
+    """The NumPy array on a value's own memory, if it is an array of any kind."""
+    if isinstance(value, np.generic):
+        return None
+    if hasattr(value, "__cuda_array_interface__"):
+        raise ValueError(f"the simulator needs host arrays, not a {type(value).__name__} on a GPU")
+    if callable(getattr(value, "numpy", None)):
+        return value.numpy()
+    return np.asarray(value) if hasattr(value, "__array_interface__") else None
+
+
+def map_leaves(name: str, value: Any, change: Callable[[str, Any], Any]) -> Any:
+    """Rebuild an argument, through its tuples and tensor maps, with `change` of each leaf."""
+    if isinstance(value, tuple):
+        labels = [f".{field}" for field in getattr(value, "_fields", ())]
+        labels = labels or [f"[{position}]" for position in range(len(value))]
+        members = [map_leaves(name + x, y, change) for x, y in zip(labels, value, strict=True)]
+        return getattr(type(value), "_make", tuple)(members)
+    if dataclasses.is_dataclass(value) and hasattr(value, "array"):
+        holder = copy.copy(value)
+        object.__setattr__(holder, "array", map_leaves(name, value.array, change))
+        return holder
+    return change(name, value)
+
+
+def arrays_in(args: tuple[Any, ...]) -> list[np.ndarray]:
+    """All the memory that the arguments reach. A slice of a device array brings the whole of it."""
+    found = []
+
+    def note(name: str, value: Any) -> None:
+        if (array := _as_numpy(value)) is not None:
+            found.append(getattr(value, "allocation", array))
+
+    map_leaves("", args, note)
+    return found
+
+
+def for_kernel(name: str, value: Any, memory: GlobalMemory, rebind: Callable[[Any], Any]) -> Any:
+    """One leaf as the kernel sees it."""
+    if (array := _as_numpy(value)) is not None:
+        return _place(name, array, memory)
+    if isinstance(value, np.generic):
+        value = value.view(_BIT_PATTERNS.get(value.dtype, value.dtype))
+    is_constant = hasattr(type(value), "_numba_type_") or hasattr(value, "py_func")
+    if not (value is None or is_constant or isinstance(value, int | float | complex | np.generic)):
+        raise TypeError(
+            "a kernel takes arrays, numbers, None, Parts, tensor maps and tuples of those, "
+            f"but {name} is a {type(value).__name__}"
+        )
+    return rebind(value)
+
+
+def _place(name: str, array: np.ndarray, memory: GlobalMemory) -> Array:
+    array = array.view(_BIT_PATTERNS.get(array.dtype, array.dtype))
+    if array.dtype.kind not in "biufc" or not array.dtype.isnative:
+        raise TypeError(f"the simulator takes arrays of numbers, but {name} holds {array.dtype}")
+    region, address = memory.place(name, array)
+    steps = [stride for stride, n in zip(array.strides, array.shape, strict=True) if n > 1]
+    if array.size and any(offset % array.itemsize for offset in (address, *steps)):
+        raise ValueError(f"the elements of {name} are not on multiples of {array.itemsize} bytes")
+    return make_array(name, region, address, array)

@@ -1,0 +1,286 @@
+"""Arrays in global and shared memory, as a kernel sees them: every access is checked and logged."""
+
+import operator
+from collections.abc import Callable, Iterator
+from sys import _getframe
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from cutlass_edu.sim.errors import MisalignedError, OutOfBoundsError, UnsupportedError, fault
+from cutlass_edu.sim.memory import Region
+from cutlass_edu.sim.records import SHARED, Operation, tag
+from cutlass_edu.sim.scalars import as_dtype, converter
+from cutlass_edu.sim.source import here, site_fields
+from cutlass_edu.sim.state import now
+
+LONG_LOG = 4096
+"""A thread that logs this many accesses without a pause is asked whether it is spinning."""
+
+_UNUSUAL = (TypeError, ValueError, LookupError, OverflowError)
+
+
+class Array:
+    """A NumPy view of simulated memory, with the address of its first element."""
+
+    __slots__ = (
+        "_bounds", "_get", "_load", "_store", "address", "data", "dtype", "itemsize", "name",
+        "ndim", "region", "shape", "size", "strides",
+    )  # fmt: skip
+
+    def __init__(self, name: str, region: Region, address: int, data: np.ndarray) -> None:
+        self.name, self.region, self.address, self.data = name, region, address, data
+        self.shape, self.strides, self.dtype = data.shape, data.strides, data.dtype
+        self.ndim, self.size, self.itemsize = data.ndim, data.size, data.itemsize
+        # Integers come out as Python's, which never overflow; floats keep their precision.
+        self._get: Callable = data.item if data.dtype.kind in "iub" else data.__getitem__
+        self._load = address + tag(Operation.LOAD, data.itemsize)
+        self._store = address + tag(Operation.STORE, data.itemsize)
+        self._bounds: tuple[int, int] | None = None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is in shared memory."""
+        return self.address >= SHARED
+
+    def locate(self, index: Any) -> int:
+        """The address of an element, which must exist. Axes left out count as 0."""
+        index = index if type(index) is tuple else (index,)
+        if len(index) > self.ndim:
+            raise TypeError(f"{self.name} has {self.ndim} axes, too few for the index {index}")
+        index += (0,) * (self.ndim - len(index))
+        address = self.address
+        for position, extent, stride in zip(index, self.shape, self.strides, strict=True):
+            if not 0 <= position < extent:
+                raise self._outside(index)
+            address += operator.index(position) * stride
+        return address
+
+    def locate_bytes(self, index: Any, nbytes: int, alignment: int) -> int:
+        """The address of an element from which an instruction takes `nbytes`."""
+        address = self.locate(index)
+        if address % alignment:
+            raise self._misaligned(index, address, alignment)
+        if nbytes > self.itemsize and address + nbytes > (self._bounds or self.bounds())[1]:
+            raise fault(
+                OutOfBoundsError,
+                f"{nbytes} bytes from {self.spell(index)} run past the end of the array, whose "
+                f"shape is {self.shape}",
+                f"goes {address + nbytes - self.bounds()[1]} bytes too far",
+                "A wide access needs all of its elements to exist. Guard on the last of them, and "
+                "move the remainder one element at a time.",
+            )
+        return address
+
+    def bounds(self) -> tuple[int, int]:
+        """The lowest address of any element, and the address just past the highest."""
+        if self._bounds is None:
+            low, high = byte_bounds(self.data)
+            shift = self.address - self.data.__array_interface__["data"][0]
+            self._bounds = low + shift, high + shift
+        return self._bounds
+
+    def spell(self, index: Any) -> str:
+        """An element as it would be written, with numbers for its indexes."""
+        return f"{self.name}[{', '.join(map(str, index if type(index) is tuple else [index]))}]"
+
+    def _outside(self, index: tuple) -> OutOfBoundsError:
+        cure = "Guard the access, as in `if i < n:`. The last block usually has threads to spare."
+        if any(not isinstance(position, slice) and position < 0 for position in index):
+            cure = "Numba would count a negative index from the end, which is seldom what is meant."
+        elif self.is_shared:
+            cure = "Index shared memory from threadIdx, not from the position in the grid."
+            if not self.size:
+                cure = "Dynamic shared memory is as large as the launch says: give it shared_bytes."
+        summary = f"{self.spell(index)} is outside the array, whose shape is {self.shape}"
+        return fault(OutOfBoundsError, summary, "goes out of bounds", cure)
+
+    def _misaligned(self, index: Any, address: int, alignment: int) -> MisalignedError:
+        return fault(
+            MisalignedError,
+            f"{self.spell(index)} is {address % alignment} bytes past a multiple of {alignment} "
+            f"(address {address - self.region.address * self.is_shared:#x})",
+            f"needs {alignment}-byte alignment",
+            f"The array's start, the pitch of its rows and the index must all come to multiples "
+            f"of {alignment} bytes. Pad the rows, align the array, or use a narrower access.",
+        )
+
+    def _is_element(self, index: Any) -> bool:
+        index = index if type(index) is tuple else (index,)
+        return len(index) == self.ndim and not any(i is ... or type(i) is slice for i in index)
+
+    def _note(self, record: int) -> None:
+        now.log.append(here() + record)
+        if len(now.log) > LONG_LOG:
+            now.launch.check_for_spin()
+
+    def __getitem__(self, index: Any) -> Any:
+        if not self._is_element(index):
+            return self._slice(index if type(index) is tuple else (index,))
+        self._note(self._load - self.address + self.locate(index))
+        return self._get(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if not self._is_element(index):
+            part = self[index]
+            for each in np.ndindex(part.shape):
+                part[each] = value[each] if hasattr(value, "__len__") else value
+            return
+        self._note(self._store - self.address + self.locate(index))
+        self.put(index, value)
+
+    def put(self, index: Any, value: Any) -> None:
+        """Write an element without logging it, converting the value as a GPU would."""
+        self.require_writable()
+        self.data[index] = converter(self.dtype)(value)
+
+    def require_writable(self) -> None:
+        """Refuse to change a read-only array."""
+        if not self.data.flags.writeable:
+            raise ValueError(f"the kernel writes to {self.name}, which is read-only")
+
+    def _slice(self, index: tuple) -> "Array":
+        if ... in index:
+            at = index.index(...)
+            index = (*index[:at], *[slice(None)] * (self.ndim + 1 - len(index)), *index[at + 1 :])
+        if len(index) > self.ndim:
+            raise TypeError(f"{self.name} has {self.ndim} axes, too few for the index {index}")
+        address = self.address
+        for item, extent, stride in zip(index, self.shape, self.strides, strict=False):
+            if type(item) is slice:
+                address += item.indices(extent)[0] * stride
+            elif 0 <= item < extent:
+                address += operator.index(item) * stride
+            else:
+                raise self._outside(index)
+        name = self.name if self.name.endswith("[...]") else f"{self.name}[...]"
+        return make_array(name, self.region, address, self.data[index])
+
+    def _same_bytes(self, data: np.ndarray) -> "Array":
+        return make_array(self.name, self.region, self.address, data)
+
+    def view(self, dtype: Any) -> "Array":
+        """The same bytes as another type."""
+        dtype = as_dtype(dtype)
+        if self.address % dtype.itemsize:
+            raise self._misaligned((0,) * self.ndim, self.address, dtype.itemsize)
+        return self._same_bytes(self.data.view(dtype))
+
+    def reshape(self, *shape: Any) -> "Array":
+        """The same elements in another shape."""
+        if not self.data.flags.c_contiguous:
+            raise TypeError(f"only a contiguous array can be reshaped, and {self.name} is not")
+        return self._same_bytes(self.data.reshape(*shape))
+
+    def transpose(self, *axes: Any) -> "Array":
+        """The same elements with the axes reordered."""
+        return self._same_bytes(self.data.transpose(*axes))
+
+    T = property(transpose)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all its elements."""
+        return self.data.nbytes
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        raise fault(
+            UnsupportedError,
+            f"NumPy cannot work on the whole of {self.name} in a kernel",
+            "passes it to NumPy",
+            "Loop over the elements. In a debugger, its `data` attribute is a NumPy array.",
+        )
+
+    def __repr__(self) -> str:
+        return f"<{'shared' if self.is_shared else 'global'} array {self.name}>\n{self.data}"
+
+
+# Nearly all of a plain kernel's time goes into the next four methods, so they are written out
+# flat. Whatever is unusual (a slice, a bad index, a new site) falls through to the code above.
+
+
+class Vector(Array):
+    """An `Array` with one axis."""
+
+    __slots__ = ()
+
+    def __getitem__(self, i: Any) -> Any:
+        try:
+            if i >= 0:
+                value, frame, log = self._get(i), _getframe(1), now.log
+                site = site_fields[id(frame.f_code) + frame.f_lasti]
+                if len(log) < LONG_LOG:
+                    log.append(site + self._load + i * self.strides[0])
+                    return value
+        except _UNUSUAL:
+            pass
+        return Array.__getitem__(self, i)
+
+    def __setitem__(self, i: Any, value: Any) -> None:
+        try:
+            if i >= 0:
+                self.data[i], frame = value, _getframe(1)
+                site = site_fields[id(frame.f_code) + frame.f_lasti]
+                return now.log.append(site + self._store + i * self.strides[0])
+        except _UNUSUAL:
+            pass
+        return Array.__setitem__(self, i, value)
+
+    def locate(self, index: Any) -> int:
+        """The address of an element, which must exist."""
+        if type(index) is int and 0 <= index < self.size:
+            return self.address + index * self.strides[0]
+        return Array.locate(self, index)
+
+
+class Matrix(Array):
+    """An `Array` with two axes."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        try:
+            i, j = index
+            if i >= 0 and j >= 0:
+                value, frame, log = self._get(index), _getframe(1), now.log
+                site = site_fields[id(frame.f_code) + frame.f_lasti]
+                if len(log) < LONG_LOG:
+                    down, across = self.strides
+                    log.append(site + self._load + (i * down + j * across))
+                    return value
+        except _UNUSUAL:
+            pass
+        return Array.__getitem__(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        try:
+            i, j = index
+            if i >= 0 and j >= 0:
+                self.data[index], frame = value, _getframe(1)
+                site = site_fields[id(frame.f_code) + frame.f_lasti]
+                down, across = self.strides
+                return now.log.append(site + self._store + (i * down + j * across))
+        except _UNUSUAL:
+            pass
+        return Array.__setitem__(self, index, value)
+
+    def locate(self, index: Any) -> int:
+        """The address of an element, which must exist."""
+        if type(index) is tuple and len(index) == 2:
+            (i, j), (rows, columns) = index, self.shape
+            if type(i) is type(j) is int and 0 <= i < rows and 0 <= j < columns:
+                return self.address + i * self.strides[0] + j * self.strides[1]
+        return Array.locate(self, index)
+
+
+def make_array(name: str, region: Region, address: int, data: np.ndarray) -> Array:
+    """The fastest kind of `Array` for that many axes."""
+    kind = Vector if data.ndim == 1 else Matrix if data.ndim == 2 else Array
+    return kind(name, region, address, data)

@@ -1,0 +1,70 @@
+"""Explaining a grid in which nobody can run: who waits, where, and for what."""
+
+from collections import defaultdict
+
+from cutlass_edu.sim.errors import (
+    DeadlockError,
+    DivergenceError,
+    KernelError,
+    OutOfBoundsError,
+    RaceError,
+    Witness,
+    ranges,
+)
+from cutlass_edu.sim.meetings import Meeting
+from cutlass_edu.sim.source import call_stack
+from cutlass_edu.sim.threads import Block, Thread
+
+MAX_WITNESSES = 6
+
+_ENDLESS = (
+    "Nobody who can still run will change it. Check the value that the loop waits for, and that "
+    "the thread which should write it gets that far."
+)
+_CROWDED = (
+    " The GPU is full, and the remaining blocks start only when these end: a block may wait only "
+    "for blocks that are resident with it, or earlier than it."
+)
+_DIVERGENT = (
+    "All the threads that a barrier or a collective names must reach it. Move it out of the `if`, "
+    "give loops around it the same count in every thread, and do not return before it: guard the "
+    "loads and stores instead."
+)
+_STUCK = (
+    "Each phase of an mbarrier needs exactly the arrivals that it was set up for, and exactly the "
+    "bytes that were announced. Check those counts, and the parity that each wait names."
+)
+
+
+def explain(blocks: list[Block], is_spinning: bool, is_crowded: bool) -> DeadlockError:
+    """The error for resident blocks whose threads are all asleep."""
+    sleepers = [thread for block in blocks for thread in block.threads if not thread.has_exited]
+    groups = defaultdict(list)
+    for thread in sleepers:
+        groups[str(thread.waiting_for), tuple(call_stack(thread.greenlet.gr_frame))].append(thread)
+    # Whoever waits at a barrier is usually held up by somebody else, so those come last.
+    ordered = sorted(groups.items(), key=lambda item: isinstance(item[1][0].waiting_for, Meeting))
+    witnesses = [_witness(threads, *key) for key, threads in ordered[:MAX_WITNESSES]]
+    if is_spinning:
+        return DeadlockError("endless spin", witnesses, _ENDLESS + _CROWDED * is_crowded)
+    if all(isinstance(thread.waiting_for, Meeting) for thread in sleepers):
+        summary = f"not every thread reaches {sleepers[0].waiting_for.name}"
+        return DivergenceError(summary, witnesses, _DIVERGENT)
+    return DeadlockError("deadlock: every thread is waiting", witnesses, _STUCK)
+
+
+def _witness(threads: list[Thread], reason: str, stack: tuple) -> Witness:
+    numbers, blocks = {t.number for t in threads}, {t.block.number for t in threads}
+    who = f"thread{'s' * (len(numbers) > 1)} {ranges(numbers)}"
+    where = f"block{'s' * (len(blocks) > 1)} {ranges(blocks)}"
+    remark = f"{who} of {where} wait{'s' * (len(threads) == 1)} for {reason}"
+    return Witness(stack[0], threads[0].index, threads[0].block.index, remark, stack[1:])
+
+
+def is_better_explanation(found: KernelError, error: Exception) -> bool:
+    """Whether a fault in the trace so far should be reported in place of the one that ended it."""
+    if isinstance(error, DivergenceError):
+        return False  # The threads that missed the barrier race as a matter of course.
+    if isinstance(found, RaceError):
+        return not isinstance(error, RaceError)
+    return not isinstance(error, KernelError) or isinstance(error, OutOfBoundsError)

@@ -1,0 +1,164 @@
+"""What ``cuda.to_device``, ``cuda.stream`` and their like give while the simulator is enabled."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.sim.memory import POISON
+from cutlass_edu.sim.scalars import as_dtype
+
+
+class DeviceArray:
+    """An array in the simulated GPU's memory, apart from the host's.
+
+    Attributes:
+        allocation: The whole array that this one was sliced from, which decides its alignment.
+    """
+
+    def __init__(self, data: np.ndarray, allocation: np.ndarray | None = None) -> None:
+        self._data = data
+        self.allocation = data if allocation is None else allocation
+        self.shape, self.strides, self.dtype = data.shape, data.strides, data.dtype
+        self.ndim, self.size, self.nbytes = data.ndim, data.size, data.nbytes
+
+    def numpy(self) -> np.ndarray:
+        """Its memory itself, which is how the simulator reaches it."""
+        return self._data
+
+    def copy_to_host(self, ary: np.ndarray | None = None, stream: Any = 0) -> np.ndarray:
+        """Copy it into `ary`, or into a new array."""
+        if ary is None:
+            return self._data.copy(order="K")
+        _copy(ary, self._data)
+        return ary
+
+    def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
+        """Copy a host or device array into it."""
+        _copy(self._data, np.asarray(ary))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.copy_to_host(), dtype)
+
+    def _alias(self, data: np.ndarray) -> "DeviceArray":
+        if data.size and not np.may_share_memory(data, self._data):
+            raise NotImplementedError("that would need a copy of the device array")
+        return DeviceArray(data, self.allocation)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._data[index]
+        return self._alias(found) if isinstance(found, np.ndarray) else found
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._data[index] = value
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def reshape(self, *shape: Any, order: Any = "C") -> "DeviceArray":
+        """The same memory in another shape."""
+        return self._alias(self._data.reshape(*shape, order=order))
+
+    def ravel(self, order: Any = "C", stream: Any = 0) -> "DeviceArray":
+        """The same memory, along one axis."""
+        return self._alias(self._data.ravel(order))
+
+    def view(self, dtype: Any) -> "DeviceArray":
+        """The same memory as another type."""
+        return self._alias(self._data.view(as_dtype(dtype)))
+
+    def transpose(self) -> "DeviceArray":
+        """A transposed copy, as Numba makes."""
+        return DeviceArray(self._data.T.copy())
+
+    T = property(transpose)
+
+    def is_c_contiguous(self) -> bool:
+        """Whether it is row-major without gaps."""
+        return self._data.flags.c_contiguous
+
+    def is_f_contiguous(self) -> bool:
+        """Whether it is column-major without gaps."""
+        return self._data.flags.f_contiguous
+
+    def __repr__(self) -> str:
+        return f"<simulated device array of {self.dtype}, shape {self.shape}>"
+
+
+def _copy(target: np.ndarray, source: np.ndarray) -> None:
+    if target.dtype != source.dtype:
+        raise TypeError(f"cannot copy an array of {source.dtype} into one of {target.dtype}")
+    if target.squeeze().shape != source.squeeze().shape:
+        raise ValueError(f"cannot copy shape {source.shape} into shape {target.shape}")
+    target[...] = source.reshape(target.shape)
+
+
+def host_array(
+    shape: Any, dtype: Any = np.float64, strides: Any = None, order: Any = "C", **_: Any
+) -> np.ndarray:
+    """``pinned_array`` and its like. It starts out as NaN, so that unwritten elements show."""
+    if strides is not None:
+        raise NotImplementedError("the simulator does not allocate arrays with given strides")
+    dtype = as_dtype(dtype)
+    memory = np.full(math.prod(np.atleast_1d(shape)) * dtype.itemsize, POISON, np.uint8)
+    return memory.view(dtype).reshape(shape, order=order)
+
+
+def host_array_like(ary: Any, stream: Any = 0, **_: Any) -> np.ndarray:
+    """``pinned_array_like`` and its like."""
+    data = ary.numpy() if isinstance(ary, DeviceArray) else np.asarray(ary)
+    return host_array(data.shape, data.dtype, order="F" if np.isfortran(data) else "C")
+
+
+def to_device(obj: Any, stream: Any = 0, copy: bool = True, to: Any = None) -> DeviceArray:
+    """Copy an array to the simulated GPU."""
+    if to is None and isinstance(obj, DeviceArray):
+        return obj
+    to = DeviceArray(host_array_like(obj)) if to is None else to
+    if copy:
+        to.copy_to_device(obj)
+    return to
+
+
+class Stream:
+    """A stream. A simulated launch is over when it returns, so there is never anything to await."""
+
+    def synchronize(self) -> None:
+        """Do nothing."""
+
+    @contextlib.contextmanager
+    def auto_synchronize(self) -> Iterator["Stream"]:
+        """Do nothing, around a block."""
+        yield self
+
+    def add_callback(self, callback: Any, arg: Any = None) -> None:
+        """Call it now."""
+        callback(self, 0, arg)
+
+
+class Event:
+    """An event. The times are the simulator's own, and say nothing about a GPU."""
+
+    def __init__(self, timing: bool = True) -> None:
+        self._seconds = math.nan
+
+    def record(self, stream: Any = 0) -> None:
+        """Note the time."""
+        self._seconds = time.perf_counter()
+
+    def synchronize(self) -> None:
+        """Do nothing."""
+
+    def wait(self, stream: Any = 0) -> None:
+        """Do nothing."""
+
+    def query(self) -> bool:
+        """Whether its work is done, which it always is."""
+        return True
+
+    def elapsed_time(self, evtend: "Event") -> float:
+        """The milliseconds from this event to a later one."""
+        return 1000 * (evtend._seconds - self._seconds)

@@ -1,0 +1,171 @@
+"""Starting a kernel on the simulator."""
+
+import contextlib
+import inspect
+import threading
+import traceback
+from collections.abc import Iterator
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from cutlass_edu.sim import arguments, source
+from cutlass_edu.sim.errors import KernelError, OutOfBoundsError
+from cutlass_edu.sim.hardware import Extents, Geometry
+from cutlass_edu.sim.memory import GlobalMemory
+from cutlass_edu.sim.progress import check_threads
+from cutlass_edu.sim.rebind import Rebinder
+from cutlass_edu.sim.report import Report, report_of
+from cutlass_edu.sim.scheduler import Scheduler
+from cutlass_edu.sim.state import now
+
+_one_at_a_time = threading.RLock()
+
+
+class _Listeners(threading.local):
+    def __init__(self) -> None:
+        self.open: list[tuple[list[Report], bool, int | None]] = []
+
+
+_listeners = _Listeners()
+
+
+@contextlib.contextmanager
+def reports(*, trace: bool = False, seed: int | None = None) -> Iterator[list[Report]]:
+    """Collect the report of every simulated launch in a ``with`` block, however it is started.
+
+    Args:
+        trace: Keep every access too, as for `run`.
+        seed: The seed for launches that give none.
+
+    Example:
+        >>> import numpy as np, cutlass_edu as ce
+        >>> from numba import cuda
+        >>> @cuda.jit
+        ... def clear(out):
+        ...     out[cuda.grid(1)] = 0
+        >>> with reports() as found:
+        ...     ce.launch(clear, 1, 32, np.ones(32, np.float32), backend="sim")
+        >>> found[0].global_store_sectors
+        4
+    """
+    found: list[Report] = []
+    _listeners.open.append((found, trace, seed))
+    try:
+        yield found
+    finally:
+        _listeners.open.pop()
+
+
+def run(
+    kernel: Any,
+    grid: Extents,
+    block: Extents,
+    *args: Any,
+    shared_bytes: int = 0,
+    cluster: Extents = 1,
+    arch: str = "sm_90",
+    seed: int | None = None,
+    trace: bool = False,
+    check_races: bool = True,
+    keep_alignment: bool = False,
+) -> Report:
+    """Run a kernel on the CPU, checking all that it does, and report what it did.
+
+    Args:
+        kernel: A ``@cuda.jit`` function, which may call `cutlass_edu.arch` and the levels above.
+        grid: The number of blocks, along one to three axes.
+        block: The number of threads in a block, likewise.
+        *args: Host arrays, which are updated in place; numbers, None, Parts, tensor maps, and
+            (named) tuples of those.
+        shared_bytes: Dynamic shared memory for each block.
+        cluster: The number of blocks in a cluster.
+        arch: The architecture, which decides the instructions and the shared memory on offer.
+        seed: Shuffles the order in which threads and blocks run. With None they run in order.
+        trace: Keep every access, in the report's ``accesses``.
+        check_races: False lets races and reads of unwritten memory pass, to show what they do.
+        keep_alignment: Give arrays the alignment that they have on the host. By default each
+            starts on a multiple of 256 bytes, as it would if it were copied to a GPU.
+
+    Raises:
+        KernelError: The kernel has a fault. What it has written by then stays written.
+        TooLargeError: The launch is past `limits`.
+
+    Example:
+        >>> import numpy as np
+        >>> from numba import cuda
+        >>> @cuda.jit
+        ... def first_column(out, matrix):
+        ...     out[cuda.grid(1)] = matrix[cuda.grid(1), 0]
+        >>> matrix, out = np.ones((32, 32), np.float32), np.zeros(32, np.float32)
+        >>> report = run(first_column, 1, 32, out, matrix)
+        >>> report.global_load_sectors, report.global_store_sectors
+        (32, 4)
+    """
+    function = getattr(kernel, "py_func", kernel)
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"kernel must be a @cuda.jit function, not {kernel!r}")
+    geometry = Geometry.checked(arch, grid, block, cluster, shared_bytes)
+    check_threads(geometry.grid.size, geometry.block.size)
+    names = _argument_names(function, args)
+    memory = GlobalMemory(arguments.arrays_in(args), keep_alignment)
+    for _, wants_trace, default_seed in reversed(_listeners.open):
+        trace, seed = trace or wants_trace, default_seed if seed is None else seed
+
+    with _one_at_a_time, _running(function.__name__, geometry, memory, seed, check_races, trace):
+        rebind = Rebinder()
+        place = partial(arguments.for_kernel, memory=memory, rebind=rebind)
+        values = [arguments.map_leaves(*pair, place) for pair in zip(names, args, strict=True)]
+        try:
+            now.launch.run(partial(rebind(function), *values))
+        except KernelError as fault:
+            raise fault.with_traceback(None) from None
+        except Exception as error:
+            _blame_thread(error)
+            raise
+        report = report_of(function.__name__, now.launch)
+    for found, _, _ in _listeners.open:
+        found.append(report)
+    return report
+
+
+@contextlib.contextmanager
+def _running(*settings: Any) -> Iterator[None]:
+    if hasattr(now, "launch"):
+        raise RuntimeError("a simulated kernel cannot launch another")
+    now.launch = Scheduler(*settings)
+    try:
+        yield
+    finally:
+        source.forget_sites()
+        for name in now.__slots__:
+            with contextlib.suppress(AttributeError):
+                delattr(now, name)
+
+
+def _argument_names(function: FunctionType, args: tuple[Any, ...]) -> list[str]:
+    signature = inspect.signature(function, follow_wrapped=False)
+    try:
+        signature.bind(*args)
+    except TypeError as error:
+        wanted = f"{function.__name__}({', '.join(signature.parameters)})"
+        raise TypeError(f"{wanted} cannot take {len(args)} arguments: {error}") from None
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    return [names[i] if i < len(names) else f"args[{i - len(names)}]" for i in range(len(args))]
+
+
+def _blame_thread(error: Exception) -> None:
+    """Say which thread raised an ordinary exception, and make a fault of a bad local index."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    stack = [
+        source.site_at(frame, frame.f_lasti)
+        for frame in reversed(frames)
+        if id(frame.f_code) in source.kernel_code
+    ]
+    if not stack:
+        return
+    if isinstance(error, IndexError):
+        witness = now.thread.witness(stack[0], "goes out of bounds", stack[1:])
+        cure = "A local array, a fragment or a tuple has only the elements that it was made with."
+        raise OutOfBoundsError(str(error), [witness], cure) from None
+    error.add_note(str(now.thread.witness(stack[0], "raised it", stack[1:])))

@@ -1,0 +1,139 @@
+"""The simulated machine, as the body of an instruction sees it.
+
+An instruction's meaning (see `cutlass_edu.arch.instruction`) calls these to move bytes, to meet
+the rest of its warp, and to start or wait for asynchronous work. They do the checking and counting.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.sim.arrays import Array
+from cutlass_edu.sim.copies import (
+    CHUNK,
+    bulk_load,
+    bulk_store,
+    bulk_store_groups,
+    cp_async,
+    cp_async_groups,
+    proxy_fence,
+)
+from cutlass_edu.sim.cuda import dynamic_shared_array
+from cutlass_edu.sim.errors import MisalignedError, UnsupportedError, fault
+from cutlass_edu.sim.mbarriers import fence_set_up as fence_mbarriers
+from cutlass_edu.sim.mbarriers import find as mbarrier
+from cutlass_edu.sim.mbarriers import set_up as make_mbarrier
+from cutlass_edu.sim.meetings import (
+    cluster_barrier,
+    named_barrier,
+    warp_collective,
+    warpgroup_collective,
+)
+from cutlass_edu.sim.records import SHARED, Operation, tag
+from cutlass_edu.sim.registers import Watched, local_array
+from cutlass_edu.sim.source import here
+from cutlass_edu.sim.state import current_thread, now
+from cutlass_edu.sim.tensor_cores import count_mma, fence_accumulators, tensor_core
+
+__all__ = [
+    "CHUNK", "GLOBAL", "SHARED", "Operation", "bulk_load", "bulk_store", "bulk_store_groups",
+    "cluster_barrier", "cluster_rank", "count_mma", "cp_async", "cp_async_groups", "current_sm",
+    "dynamic_shared_array", "fence_accumulators", "fence_mbarriers", "lane", "load", "local_array",
+    "make_mbarrier", "mbarrier", "named_barrier", "proxy_fence", "read", "require_alignment",
+    "require_sm", "shared_offset", "skip", "store", "tensor_core", "warp_collective",
+    "warpgroup_collective", "write",
+]  # fmt: skip
+
+GLOBAL = 0
+_WIDTHS = (1, 2, 4, 8, 16)
+_TAGS = {(operation, n): tag(operation, n) for operation in Operation for n in _WIDTHS}
+
+
+def lane() -> int:
+    """The running thread's number in its warp."""
+    return current_thread().lane
+
+
+def cluster_rank() -> int:
+    """The running block's number in its cluster."""
+    return current_thread().block.rank
+
+
+def current_sm() -> int:
+    """The simulated architecture, such as 80. Outside a kernel, that of an H100."""
+    return now.launch.geometry.gpu.sm if hasattr(now, "launch") else 90
+
+
+def require_sm(sm: int, what: str) -> None:
+    """Refuse an instruction that only one architecture has."""
+    if current_sm() != sm:
+        summary = f"only sm_{sm} has {what}, and this is sm_{current_sm()}"
+        raise fault(UnsupportedError, summary, "executes it", f'Simulate arch="sm_{sm}".')
+
+
+def require_alignment(address: int, alignment: int, what: str) -> None:
+    """Refuse an address that is not a multiple of `alignment` bytes."""
+    if address % alignment:
+        raise fault(
+            MisalignedError,
+            f"{what} is {address % alignment} bytes past a multiple of {alignment}",
+            f"needs {alignment}-byte alignment",
+            f"Place it on a multiple of {alignment} bytes.",
+        )
+
+
+def _locate(space: int, array: Array, index: Any, nbytes: int, operation: Operation) -> int:
+    """Check and log an access, and give its offset in the array's region."""
+    if not isinstance(array, Array) or array.address & SHARED != space:
+        current_thread()
+        raise TypeError(
+            f"this instruction needs an array in {'shared' if space else 'global'} memory"
+        )
+    if nbytes not in _WIDTHS:
+        raise ValueError(f"one access moves 1, 2, 4, 8 or 16 bytes, not {nbytes}")
+    address = array.locate_bytes(index, nbytes, nbytes)
+    now.log.append(here() + _TAGS[operation, nbytes] + address)
+    return address - array.region.address
+
+
+def read(
+    space: int, array: Array, index: Any, nbytes: int, operation: Operation = Operation.LOAD
+) -> memoryview:
+    """The bytes from ``array[index]`` on, in `GLOBAL` or `SHARED` memory."""
+    start = _locate(space, array, index, nbytes, operation)
+    return array.region.bytes[start : start + nbytes]
+
+
+def write(
+    space: int, array: Array, index: Any, nbytes: int, operation: Operation = Operation.STORE
+) -> memoryview:
+    """The bytes from ``array[index]`` on, for the caller to overwrite."""
+    start = _locate(space, array, index, nbytes, operation)
+    array.require_writable()
+    return array.region.bytes[start : start + nbytes]
+
+
+def load(space: int, fragment: np.ndarray, array: Array, index: Any) -> None:
+    """Fill a fragment with the bytes from ``array[index]`` on."""
+    if type(fragment) is Watched:
+        fragment.use(fragment)
+    fragment.data.cast("B")[:] = read(space, array, index, fragment.nbytes)
+
+
+def store(space: int, array: Array, index: Any, fragment: np.ndarray) -> None:
+    """Put a fragment's bytes at ``array[index]``."""
+    if type(fragment) is Watched:
+        fragment.use(fragment)
+    write(space, array, index, fragment.nbytes)[:] = fragment.tobytes()
+
+
+def skip(operation: Operation) -> None:
+    """Note a global access whose guard is false, so that the warp's lanes are counted in step."""
+    now.log.append(here() + tag(operation, 0))
+
+
+def shared_offset(array: Array, index: Any) -> int:
+    """The address of an element within its block's shared memory."""
+    if not isinstance(array, Array) or not array.is_shared:
+        raise TypeError("this instruction needs an array in shared memory")
+    return array.locate(index) - array.region.address

@@ -1,0 +1,136 @@
+"""Finding races, missing proxy fences and reads of unwritten memory in a trace.
+
+Sort the accesses by address, keeping their order. Then it is enough that each comes after the
+write before it, and that each read comes before the write after it: the rest follows.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from cutlass_edu.sim import diagnosis
+from cutlass_edu.sim import records as r
+from cutlass_edu.sim.clocks import FENCED, SEEN
+from cutlass_edu.sim.memory import GlobalMemory
+from cutlass_edu.sim.trace import NOTHING, Accesses, Trace, concatenate
+
+
+class RaceFinder:
+    """Checks shared memory as the launch goes along, and global memory at its end."""
+
+    def __init__(self, trace: Trace, memory: GlobalMemory) -> None:
+        self._trace, self._memory = trace, memory
+        self._global: list[Accesses] = []
+        self._shared: list[Accesses] = []
+        self._carried = NOTHING  # Each address's last write, and the reads since.
+
+    def add(self, batch: Accesses, running_blocks: Iterable[int]) -> None:
+        """Take a batch. Waiting until it outweighs what is carried over keeps the work linear."""
+        batch = batch.where(r.log_width_of(batch.records) != r.SKIPPED)
+        is_shared = r.is_shared(batch.records)
+        self._global.append(batch.where(~is_shared))
+        self._shared.append(batch.where(is_shared))
+        if sum(len(each.records) for each in self._shared) >= len(self._carried.records):
+            live = self._check(concatenate([self._carried, *self._shared]))
+            self._carried = live.where(np.isin(r.window_of(live.records), list(running_blocks)))
+            self._shared = []
+
+    def finish(self) -> None:
+        """Check all that is left."""
+        self._check(concatenate([self._carried, *self._shared]))
+        # Most of global memory is only ever read, and cannot race.
+        is_written = np.zeros(len(self._memory.allocations), bool)
+        for batch in self._global:
+            operations = r.operation_of(batch.records)
+            changes = batch.records[r.IS_WRITE[operations] | r.IS_ATOMIC[operations]]
+            is_written[self._memory.allocation_numbers(r.address_of(changes))] = True
+        self._check(concatenate([NOTHING] + [
+            batch.where(is_written[self._memory.allocation_numbers(r.address_of(batch.records))])
+            for batch in self._global
+        ]))  # fmt: skip
+
+    def _check(self, accesses: Accesses) -> Accesses:
+        """Raise the earliest fault, or give the accesses that later ones could still race with."""
+        if not len(accesses.records):
+            return NOTHING
+        pieces, cells = _split(accesses)
+        order = sort_order(cells)
+        (records, segments), cells = pieces.where(order), cells[order]
+        operations = r.operation_of(records)
+        is_write = r.IS_WRITE[operations]
+        before, after = _neighbours(cells, is_write)
+
+        is_unwritten = (before < 0) & ~is_write & r.is_shared(records)
+        faults = []
+        for first, second in _conflicts(cells, operations, before, after):
+            is_race = ~self._trace.ordered(segments[first], segments[second], SEEN)
+            faults.append((first[is_race], second[is_race], diagnosis.race))
+        # TMA and wgmma reach memory by another path, which sees ordinary writes only if fenced.
+        is_async = r.IS_ASYNC_PROXY[operations]
+        crossing = np.flatnonzero(is_async & (before >= 0) & ~is_async[before])
+        is_stale = ~self._trace.ordered(segments[before[crossing]], segments[crossing], FENCED)
+        faults.append((before[crossing[is_stale]], crossing[is_stale], diagnosis.unfenced))
+        unwritten = np.flatnonzero(is_unwritten)
+        faults.append((unwritten, unwritten, diagnosis.unwritten))
+
+        for first, second, explain in faults:
+            if len(first):
+                earliest = np.argmin(order[second])
+                pair = [first[earliest], second[earliest]]
+                raise explain(records[pair].tolist(), self._trace.segments()[segments[pair]])
+        return Accesses(records, segments).where(after < 0)
+
+
+def sort_order(keys: np.ndarray) -> np.ndarray:
+    """A stable ``argsort``. Packing each key with its position lets NumPy use its fastest sort."""
+    bits = len(keys).bit_length()
+    keys = keys - keys.min()
+    if int(keys.max()).bit_length() + bits > 63:
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys << bits | np.arange(len(keys))) & (1 << bits) - 1
+
+
+def _split(accesses: Accesses) -> tuple[Accesses, np.ndarray]:
+    """Cut memory into cells as wide as the narrowest write, and each access into its cells."""
+    records = accesses.records
+    widths, operations = r.log_width_of(records), r.operation_of(records)
+    cell_bits = int(widths[r.IS_WRITE[operations] | r.IS_ATOMIC[operations]].min(initial=4))
+    excess = np.maximum(widths - cell_bits, 0)
+    if excess.any():
+        counts = 1 << excess
+        source = np.repeat(np.arange(len(records)), counts)
+        within = np.arange(len(source)) - (np.cumsum(counts) - counts)[source]
+        records = (records - (excess << r.WIDTH_SHIFT))[source] + (within << cell_bits)
+        accesses = Accesses(records, accesses.segments[source])
+    return accesses, r.address_of(records) >> cell_bits
+
+
+def _neighbours(cells: np.ndarray, is_marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each access, the nearest marked one to its cell before it and after it, or -1."""
+    marked = np.concatenate([[-1], np.flatnonzero(is_marked), [-1]])
+    passed = np.cumsum(is_marked)
+    before, after = marked[passed - is_marked], marked[passed + 1]
+    return np.where(cells[before] == cells, before, -1), np.where(cells[after] == cells, after, -1)
+
+
+def _conflicts(
+    cells: np.ndarray, operations: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The pairs of accesses that must be ordered."""
+
+    def pairs(
+        is_chosen: np.ndarray, before: np.ndarray, after: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        later = np.flatnonzero(is_chosen & (before >= 0))
+        yield before[later], later
+        earlier = np.flatnonzero(is_chosen & (after >= 0))
+        yield earlier, after[earlier]
+
+    is_write, is_update = r.IS_WRITE[operations], r.IS_ATOMIC[operations]
+    yield from pairs(~is_write, before, after)
+    rewrites = np.flatnonzero(is_write & (before >= 0))
+    yield before[rewrites], rewrites
+    if is_update.any():  # Atomics need no order among themselves, but do against plain reads.
+        is_plain_read = ~is_write & ~is_update
+        yield from pairs(is_plain_read, *_neighbours(cells, is_update))
+        yield from pairs(is_update, *_neighbours(cells, is_plain_read))

@@ -1,0 +1,222 @@
+"""Rebuilding a kernel so that its names mean the simulator's things.
+
+The bytecode is untouched, so a learner can print from a kernel or set a breakpoint in it. Only
+the globals and closure cells are new: ``cuda`` is the simulator's, a device function is its own
+rebuilt function, and ``uint32`` is a cast to a Python integer.
+"""
+
+import builtins
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.layout.layout import IndexFunction
+from cutlass_edu.sim import cuda, scalars, source
+from cutlass_edu.sim.errors import UnsupportedError, fault
+from cutlass_edu.sim.state import now
+
+_MACHINERY = ("cutlass_edu.sim.", "cutlass_edu.runtime.", "numpy")
+"""Functions from these packages run as they are."""
+
+_INSTRUCTIONS = "cutlass_edu.arch"
+"""Reports point at the line that calls into this package, never inside it."""
+
+_NUMBA_NAMESPACES = ("atomic", "shared", "local", "const", "fp16")
+
+
+def _is_from_numba(value: Any) -> bool:
+    owner = value if isinstance(value, type | FunctionType) else type(value)
+    return str(owner.__module__).partition(".")[0] in ("numba", "numba_cuda")
+
+
+def _constant(value: Any) -> Any:
+    if isinstance(value, CodeType):
+        return _with_float64(value, value.co_filename)
+    return tuple(map(_constant, value)) if type(value) is tuple else scalars.as_scalar(value)
+
+
+@functools.lru_cache(maxsize=4096)
+def _with_float64(code: CodeType, file: str) -> CodeType:
+    """Make ``x * 0.5`` a float64, as Numba does. Code objects compare equal across files."""
+    return code.replace(co_consts=tuple(
+        each if isinstance(each, np.generic) else _constant(each) for each in code.co_consts
+    ))  # fmt: skip
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+@functools.lru_cache(maxsize=256)
+def _remembering(layout: IndexFunction) -> Callable[..., Any]:
+    """Every block asks a layout for the same offsets, so look them up."""
+    return functools.lru_cache(maxsize=8192)(layout)  # type: ignore[arg-type]
+
+
+class Twin:
+    """Stands for a part or a layout. Each attribute is a constant, so it is rebound only once."""
+
+    _original: Any
+    _rebind: Callable[[Any], Any]
+
+    def __getattr__(self, name: str) -> Any:
+        value = self._rebind(getattr(self._original, name))
+        setattr(self, name, value)
+        return value
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._original == getattr(other, "_original", other))
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __repr__(self) -> str:
+        return repr(self._original)
+
+
+class _Unmodelled:
+    """Something of Numba's that a kernel may name, but not use."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        raise cuda.unsupported(self.__name__)
+
+    def __getattr__(self, member: str) -> Any:
+        raise cuda.unsupported(f"{self.__name__}.{member}")
+
+
+class _CudaModule(ModuleType):
+    laneid = property(lambda _: now.thread.lane)
+
+
+class Rebinder:
+    """Gives the simulator's stand-in for any value that device code refers to, for one launch."""
+
+    def __init__(self) -> None:
+        self._made: dict[Any, tuple[Any, Any]] = {}  # By id; holds the original, to keep the id.
+        self._numba_cuda = sys.modules.get("numba.cuda")
+        self._members = cuda.members()
+        self._builtins = {**vars(builtins), "float": np.float64}
+        for name, stand_in in self._members.items():
+            original = getattr(self._numba_cuda, name, None)
+            self._made[id(original), False] = original, stand_in
+            if name in _NUMBA_NAMESPACES and original is not None:
+                for member, function in vars(stand_in).items():
+                    if callable(inner := getattr(original, member, None)):
+                        self._made[id(inner), False] = inner, function
+
+    def __call__(self, value: Any, sized: bool = False) -> Any:
+        """The stand-in. With `sized`, integer casts give results that have a ``view``."""
+        if value is None or isinstance(value, int | str | np.dtype | Twin):
+            return value
+        if isinstance(value, float | np.generic):
+            return scalars.as_scalar(value)
+        if sized and not isinstance(value, ModuleType):
+            plain = self(value)
+            is_cast = isinstance(plain, FunctionType) and hasattr(plain, "dtype")
+            return scalars.sized(plain) if is_cast else plain
+        if (id(value), sized) not in self._made:
+            self._made[id(value), sized] = value, self._make(value, sized)
+        return self._made[id(value), sized][1]
+
+    def _make(self, value: Any, sized: bool) -> Any:
+        if isinstance(value, ModuleType):
+            return self._module(value, sized)
+        if isinstance(value, tuple):
+            return getattr(type(value), "_make", tuple)(map(self, value))
+        if isinstance(value, np.ndarray):
+            return cuda.constant_array(value)
+        if isinstance(value, MethodType):
+            return MethodType(self(value.__func__), self(value.__self__))
+        if isinstance(value, BuiltinFunctionType):
+            return scalars.MATH.get(value, value)
+        if isinstance(value, type) and issubclass(value, np.integer):
+            return scalars.converter(np.dtype(value))
+        if "meaning" in getattr(value, "__dict__", ()):
+            return self._instruction(value)
+        if not isinstance(value, type) and hasattr(value, "py_func"):
+            return self(value.py_func)
+        if _is_from_numba(value):
+            return self._from_numba(value)
+        if isinstance(value, FunctionType):
+            return value if str(value.__module__).startswith(_MACHINERY) else self._function(value)
+        return self._twin(value) if hasattr(type(value), "_numba_type_") else value
+
+    def _from_numba(self, value: Any) -> Any:
+        if not isinstance(value, type) and hasattr(value, "cast_python_value"):
+            try:
+                return scalars.converter(scalars.as_dtype(value))
+            except TypeError:
+                pass
+        name = getattr(value, "__name__", None) or str(value)
+        return (lambda values: values) if name == "literal_unroll" else _Unmodelled(name)
+
+    def _module(self, original: ModuleType, sized: bool) -> ModuleType:
+        is_cuda = original is self._numba_cuda
+        module = (_CudaModule if is_cuda else ModuleType)(original.__name__)
+
+        def fetch(name: str) -> Any:
+            if is_cuda and not hasattr(original, name):
+                raise cuda.unsupported(f"cuda.{name}")
+            setattr(module, name, self(getattr(original, name), sized))
+            return getattr(module, name)
+
+        vars(module).update(self._members if is_cuda else {}, __getattr__=fetch)
+        if original.__name__ == "numba.cuda.fp16":
+            vars(module).update(scalars.HALF_FUNCTIONS)
+        return module
+
+    def _function(self, original: FunctionType) -> FunctionType:
+        code = original.__code__
+        if not hasattr(original, "precision"):  # An activation's floats follow its argument's.
+            code = _with_float64(code, code.co_filename)
+        known = original.__globals__
+        scope = {key: known[key] for key in ("__name__", "__loader__", "__spec__") if key in known}
+        scope["__builtins__"] = self._builtins
+        cells = tuple(CellType() for _ in original.__closure__ or ())
+        function = FunctionType(code, scope, original.__name__, None, cells)
+        self._made[id(original), False] = original, function  # First, in case it calls itself.
+
+        names = {name for each in _nested(code) for name in each.co_names}
+        sized = "view" in names
+        scope.update({name: self(known[name], sized) for name in names & known.keys()})
+        for cell, old in zip(cells, original.__closure__ or (), strict=True):
+            cell.cell_contents = self(old.cell_contents, sized)
+        function.__defaults__ = self(original.__defaults__)
+        function.__kwdefaults__ = {k: self(v) for k, v in (original.__kwdefaults__ or {}).items()}
+        if not str(original.__module__).startswith(_INSTRUCTIONS):
+            source.kernel_code.update(map(id, _nested(code)))
+        return function
+
+    def _instruction(self, instruction: Any) -> Callable[..., Any]:
+        sm = now.launch.geometry.gpu.sm
+        if sm >= instruction.since:
+            return instruction.meaning
+        if instruction.otherwise is not None:
+            return self(instruction.otherwise)
+
+        def refuse(*args: Any, **keywords: Any) -> None:
+            summary = f"{instruction!r} needs sm_{instruction.since}, and this is sm_{sm}"
+            cure = f'Simulate a newer GPU, with arch="sm_{instruction.since}".'
+            raise fault(UnsupportedError, summary, "executes it", cure)
+
+        return refuse
+
+    def _twin(self, original: Any) -> Twin:
+        members: dict[str, Any] = {"_original": original, "_rebind": self}
+        twin = type(type(original).__name__, (Twin,), members)()
+        self._made[id(original), False] = original, twin
+        if isinstance(original, IndexFunction):
+            type(twin).__call__ = staticmethod(_remembering(original))
+        elif callable(original):
+            type(twin).__call__ = staticmethod(self(original.__call__))
+        return twin

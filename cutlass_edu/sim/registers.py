@@ -1,0 +1,99 @@
+"""Local arrays and fragments: NumPy arrays that belong to one thread, so nothing is logged."""
+
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.sim.errors import RaceError, fault
+from cutlass_edu.sim.scalars import as_dtype, converter
+from cutlass_edu.sim.state import now
+
+IN_FLIGHT = 0x7FC0DEAD
+"""What a register holds while a wgmma is still computing it: a NaN that nothing else makes."""
+
+_get, _set, _view = np.ndarray.__getitem__, np.ndarray.__setitem__, np.ndarray.view
+
+
+class Registers(np.ndarray):
+    """A local array of floats."""
+
+    def view(self, dtype: Any = None, type: Any = None) -> Any:
+        """The same bits as another type."""
+        if type is not None or dtype is np.ndarray:
+            return _view(self, dtype or self.dtype, type) if type else _view(self, np.ndarray)
+        dtype = as_dtype(dtype)
+        return _view(self, dtype, Watched if isinstance(self, Watched) else _class_for(dtype))
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
+class IntegerRegisters(Registers):
+    """A local array of integers, which go in wrapped to size and come out as Python's."""
+
+    def __getitem__(self, index: Any) -> Any:
+        value = _get(self, index)
+        return value if isinstance(value, np.ndarray) else int(value)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        try:
+            _set(self, index, value)
+        except (OverflowError, ValueError):
+            _set(self, index, converter(self.dtype)(value))
+
+
+def _class_for(dtype: np.dtype) -> type[Registers]:
+    return IntegerRegisters if dtype.kind in "iu" else Registers
+
+
+def local_array(shape: Any, dtype: Any, alignment: int | None = None) -> Any:
+    """A thread's own array. Until it is written it holds NaN, or all ones."""
+    dtype = as_dtype(dtype)
+    array = _class_for(dtype)(shape, dtype)
+    array.fill(np.nan if dtype.kind in "fc" else converter(dtype)(-1))
+    return array
+
+
+class Watched(Registers):
+    """Registers that a wgmma has accumulated into. From then on each use of them is checked."""
+
+    def __getitem__(self, index: Any) -> Any:
+        value = _get(self, index)
+        if isinstance(value, np.ndarray):
+            return value
+        self.use(value)
+        return int(value) if self.dtype.kind in "iu" else value
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.use(_get(self, index))
+        IntegerRegisters.__setitem__(self, index, value)  # type: ignore[arg-type]
+
+    def use(self, values: Any) -> None:
+        """Note that the thread reads or writes some of them, which now hold `values`."""
+        owner = owner_of(self)
+        owner.used_after = now.thread.wgmma_fences
+        if owner.in_flight and IN_FLIGHT.to_bytes(4, "little") in values.tobytes():
+            raise fault(
+                RaceError,
+                "an accumulator is used while a wgmma is still computing it",
+                "uses the register",
+                "A wgmma only starts the work. Commit it, and wait for its group, before reading "
+                "or writing its accumulator.",
+            )
+
+
+def owner_of(registers: np.ndarray) -> Any:
+    """The whole local array that these registers are part of."""
+    while isinstance(registers.base, np.ndarray):
+        registers = registers.base
+    return registers
+
+
+def watch(registers: np.ndarray) -> Any:
+    """Start checking the uses of an accumulator, and give its owner."""
+    owner = owner_of(registers)
+    if not isinstance(owner, Watched):
+        owner.__class__ = Watched
+        owner.in_flight, owner.used_after = 0, 0
+    registers.__class__ = Watched
+    return owner

@@ -1,0 +1,112 @@
+"""Places in a kernel's source: finding the one that is running, and quoting it."""
+
+import itertools
+import linecache
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from types import FrameType
+
+from cutlass_edu.sim.records import SITE_SHIFT, site_of
+
+_NOTEBOOK_CELL = re.compile(r"ipykernel_\d+|<ipython-input-")
+
+
+@dataclass(frozen=True)
+class Site:
+    """An expression in device code.
+
+    Attributes:
+        file: The path of its file.
+        line: The number of its first line.
+        columns: Where on that line it starts and ends.
+        function: The name of the function that holds it.
+        source: The text of the line.
+    """
+
+    file: str
+    line: int
+    columns: tuple[int, int]
+    function: str
+    source: str = field(compare=False)
+
+    @property
+    def place(self) -> str:
+        """A short ``file:line`` that is the same on every machine."""
+        parts = PurePath(self.file).parts
+        if _NOTEBOOK_CELL.search(self.file):
+            return f"cell:{self.line}"
+        if "cutlass_edu" in parts[-3:-1]:
+            return f"{'/'.join(parts[-2:])}:{self.line}"
+        return f"{parts[-1]}:{self.line}"
+
+    def quote(self, remark: str) -> str:
+        """The line as a compiler would show it, with a remark under the expression."""
+        heading, text = f"  --> {self.place}, in {self.function}", self.source.lstrip()
+        if not text:
+            return f"{heading}\n       {remark}"
+        indent = len(self.source) - len(text)
+        start, end = self.columns
+        marks = " " * (start - indent) + "^" * max(end - start, 1)
+        return f"{heading}\n{self.line:5} | {text}\n      | {marks} {remark}".rstrip()
+
+
+def site_at(frame: FrameType, offset: int) -> Site:
+    """The expression that the bytecode at `offset` of a frame was compiled from."""
+    code = frame.f_code
+    line, last_line, start, end = next(itertools.islice(code.co_positions(), offset // 2, None))
+    line = line or code.co_firstlineno
+    text = linecache.getline(code.co_filename, line, frame.f_globals).rstrip()
+    columns = (start or 0, end if end and last_line == line else len(text))
+    return Site(code.co_filename, line, columns, code.co_name, text)
+
+
+# These three belong to the running launch. They are globals because every access reads them.
+kernel_code: set[int] = set()
+"""The ids of the code objects that reports may point into."""
+
+site_fields: dict[int, int] = {}
+"""From the address of a bytecode instruction to the site field of its records."""
+
+_numbers: dict[Site, int] = {}
+
+
+def forget_sites() -> None:
+    """Start afresh, for a new launch."""
+    kernel_code.clear()
+    site_fields.clear()
+    _numbers.clear()
+
+
+def here() -> int:
+    """The site field for the innermost line of the kernel that is running."""
+    frame = sys._getframe(2)
+    while (code := id(frame.f_code)) not in kernel_code:
+        frame = frame.f_back  # type: ignore[assignment]
+    try:
+        return site_fields[code + frame.f_lasti]
+    except KeyError:
+        # Python may compile one expression twice, so sites are told apart by their position.
+        number = _numbers.setdefault(site_at(frame, frame.f_lasti), len(_numbers))
+        return site_fields.setdefault(code + frame.f_lasti, number << SITE_SHIFT)
+
+
+def all_sites() -> list[Site]:
+    """The launch's sites, by number."""
+    return list(_numbers)
+
+
+def lookup(record: int) -> Site:
+    """The site of a record, or of a bare site field."""
+    return all_sites()[site_of(record)]
+
+
+def call_stack(frame: FrameType | None) -> list[Site]:
+    """The kernel's lines that led to a frame, innermost first."""
+    stack = []
+    while frame is not None:
+        if id(frame.f_code) in kernel_code:
+            stack.append(site_at(frame, frame.f_lasti))
+        frame = frame.f_back
+    return stack
