@@ -31,6 +31,22 @@ class Precision(NamedTuple):
     divide_last: Callable[..., Any] | None = None
     exp: Callable[..., Any] | None = None
 
+    @property
+    def inner(self) -> "Precision":
+        """The same for a function that this one calls, whose result is not the last word."""
+        return self._replace(divide_last=None)
+
+    @np.errstate(over="ignore")
+    def narrowed(self, value: Any) -> Any:
+        """A copy of a constant, or of some code, in which every float has this precision."""
+        if isinstance(value, CodeType):
+            return value.replace(co_consts=self.narrowed(value.co_consts))
+        if isinstance(value, tuple):
+            return getattr(type(value), "_make", tuple)(map(self.narrowed, value))
+        if isinstance(value, np.ndarray):
+            return value.astype(self.dtype if value.dtype.kind == "f" else value.dtype)
+        return self.dtype.type(value) if isinstance(value, float | np.floating) else value
+
 
 class ScalarFunction(DeviceFunction):
     """A plain or jitted Python function, and the user's functions that it calls, as they are now.
@@ -46,18 +62,16 @@ class ScalarFunction(DeviceFunction):
 
         def frozen(value: Any) -> Any:
             if is_users_function(value):
-                return ScalarFunction(
-                    value, precision._replace(divide_last=None), (*callers, plain)
-                )
-            return value.copy() if isinstance(value, np.ndarray) else value
+                return ScalarFunction(value, precision.inner, (*callers, plain))
+            return precision.narrowed(value)
 
         space = plain.__globals__
         names = {"__name__", *_names_in(plain.__code__)} & space.keys()
         copy = FunctionType(
-            plain.__code__,
+            precision.narrowed(plain.__code__),
             {name: frozen(space[name]) for name in names},
             plain.__name__,
-            plain.__defaults__,
+            precision.narrowed(plain.__defaults__),
             tuple(CellType(frozen(cell.cell_contents)) for cell in plain.__closure__ or ()),
         )
         copy.__kwdefaults__ = plain.__kwdefaults__

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +15,7 @@ from numba.cuda.extending import intrinsic
 
 from cutlass_edu.runtime.precision import Precision, ScalarFunction, is_users_function
 
-_NAMED = ir.global_types + ir.freevar_types
+_CONSTANTS = ir.const_types + ir.global_types + ir.freevar_types
 _DIVISIONS = (operator.truediv, operator.itruediv)
 _POWERS = (operator.pow, operator.ipow, pow)
 _TAKE_INTEGERS = (math.ldexp, np.ldexp)
@@ -77,27 +78,16 @@ class _KeepPrecision(Rewrite):
         self.function._definitions = ir_utils.build_definitions(self.function.blocks)
 
     def _rewritten(self, node: Any, target: str) -> Any:
-        if isinstance(node, _NAMED + ir.const_types):
-            return self._constant(node, node.value)
+        value = self._known(node)
+        if isinstance(value, float | np.floating):
+            return ir.Global("constant", self.precision.narrowed(value), self.loc)
+        if is_users_function(value):
+            return ir.Global("helper", ScalarFunction(value, self.precision.inner), self.loc)
         if not isinstance(node, ir.expr_types):
             return node
-        if node.op == "getattr":
-            return self._constant(node, self._known(node))
         if node.op in ("binop", "inplace_binop"):
             return self._operation(node, target)
-        if node.op == "call":
-            return self._call(node)
-        return node
-
-    def _constant(self, node: Any, value: Any) -> Any:
-        """Float constants are narrowed, and the user's other functions compiled like this one."""
-        if isinstance(value, float):
-            with np.errstate(over="ignore"):
-                return ir.Global("constant", self.precision.dtype.type(value), self.loc)
-        if is_users_function(value):
-            helper = ScalarFunction(value, self.precision._replace(divide_last=None))
-            return ir.Global("helper", helper, self.loc)
-        return node
+        return self._call(node) if node.op == "call" else node
 
     def _operation(self, node: Any, target: str) -> Any:
         operands = node.lhs, node.rhs
@@ -114,7 +104,7 @@ class _KeepPrecision(Rewrite):
         return node
 
     def _call(self, node: Any) -> Any:
-        callee = self._known(self._definition(node.func))
+        callee = self._value_of(node.func)
         if self.precision.exp and (callee is math.exp or callee is np.exp):
             node.func = self._named(self.precision.exp)
         if callee is pow:
@@ -144,14 +134,31 @@ class _KeepPrecision(Rewrite):
         self.body.append(ir.Assign(node, variable, self.loc))
         return variable
 
-    def _definition(self, variable: Any) -> Any:
-        return ir_utils.guard(ir_utils.get_definition, self.function, variable)
-
     def _known(self, node: Any) -> Any:
-        """The value of a global, a captured variable or a module's attribute; else None."""
-        if isinstance(node, _NAMED):
+        """The value of a constant, or of a formula of them like ``math.sqrt(2 / math.pi)``."""
+        if isinstance(node, _CONSTANTS):
             return node.value
-        if isinstance(node, ir.expr_types) and node.op == "getattr":
-            owner = self._known(self._definition(node.value))
+        if not isinstance(node, ir.expr_types):
+            return None
+        if node.op == "getattr":
+            owner = self._value_of(node.value)
             return getattr(owner, node.attr, None) if isinstance(owner, ModuleType) else None
+        if node.op == "binop":
+            return self._result(node.fn, (node.lhs, node.rhs))
+        if node.op == "call" and _is_mathematical(callee := self._value_of(node.func)):
+            return self._result(callee, node.args)
         return None
+
+    def _result(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        values = [self._value_of(operand) for operand in operands]
+        if all(isinstance(value, int | float | np.floating) for value in values):
+            with suppress(ArithmeticError, TypeError, ValueError), np.errstate(all="ignore"):
+                return function(*values)
+        return None
+
+    def _value_of(self, variable: Any) -> Any:
+        return self._known(ir_utils.guard(ir_utils.get_definition, self.function, variable))
+
+
+def _is_mathematical(function: Any) -> bool:
+    return isinstance(function, np.ufunc) or getattr(function, "__module__", None) == "math"
