@@ -1,11 +1,20 @@
 """What one thread holds and does, and the pieces that all device code is written with."""
 
 from cutlass_edu.runtime.compat import extend_numba
-from cutlass_edu.runtime.parts import Fragment, Part, device_function, unrolled
+from cutlass_edu.runtime.parts import Fragment, Part, device_function, rolled, unrolled
 from cutlass_edu.thread.accumulators import Accumulators
 from cutlass_edu.thread.multiply_add import FragmentMultiplyAdd
 from cutlass_edu.thread.thread_tile import ThreadTile
 
-__all__ = ["Accumulators", "Fragment", "FragmentMultiplyAdd", "Part", "ThreadTile", "device_function", "unrolled"]
+__all__ = [
+    "Accumulators",
+    "Fragment",
+    "FragmentMultiplyAdd",
+    "Part",
+    "ThreadTile",
+    "device_function",
+    "rolled",
+    "unrolled",
+]
 
 extend_numba()

@@ -12,7 +12,7 @@ from cutlass_edu import arch
 from cutlass_edu.dtypes import BF16, F32, ElementType
 from cutlass_edu.layout import Layout, Swizzle, composition
 from cutlass_edu.runtime import compile_kernel
-from cutlass_edu.thread import Fragment, Part, device_function, unrolled
+from cutlass_edu.thread import Fragment, Part, device_function, rolled, unrolled
 
 VALUES = np.arange(256, dtype=np.float32)
 
@@ -152,3 +152,14 @@ def test_a_device_function_sees_a_changed_global(monkeypatch):
     assert ", 11;" in compile_kernel(shifting_kernel, (out,)).ptx
     monkeypatch.setitem(globals(), "OFFSET", 12345)
     assert ", 12345;" in compile_kernel(shifting_kernel, (out,)).ptx
+
+
+@pytest.mark.parametrize("statements", [1, 40])  # A long body has different bytecode.
+def test_loops_obey_their_pragma(statements):
+    body = "\n".join(["        arch.cp_async_commit()"] * statements)
+    space = {"arch": arch, "rolled": rolled, "unrolled": unrolled}
+    exec(f"def full():\n    for _ in unrolled(70):\n{body}", space)
+    exec(f"def never():\n    for _ in rolled(0, 2):\n{body}", space)
+    for name, copies in ("full", 70), ("never", 1):
+        ptx = compile_kernel(cuda.jit(space[name]), ()).ptx
+        assert ptx.count("cp.async.commit_group") == copies * statements

@@ -99,7 +99,9 @@ def _text(callee: Instruction, kinds: dict[str, Any]) -> str:
 class _Assembly:
     """One ``asm`` statement under construction. LLVM numbers the outputs first, then the inputs."""
 
-    def __init__(self, context: Any, builder: Any, kinds: dict[str, Any], values: dict[str, Any]):
+    def __init__(
+        self, context: Any, builder: Any, kinds: dict[str, Any], values: dict[str, Any]
+    ) -> None:
         self.context, self.builder, self.kinds, self.values = context, builder, kinds, values
         self.outputs: list[ir.Type] = []
         self.inputs: list[tuple[str, Any]] = []
@@ -165,7 +167,7 @@ class _Assembly:
         value = self.builder.load(slot)  # There are no 8-bit registers.
         return self.builder.zext(value, ir.IntType(16)) if str(value.type) == "i8" else value
 
-    def _written(self, name: str, reads_too: bool) -> str:
+    def _written(self, name: str, reads_too: bool) -> Any:
         registers = []
         for slot in self._slots(name):
             number, kind = len(self.outputs), slot.type.pointee
@@ -173,17 +175,17 @@ class _Assembly:
             registers.append(self._output(ir.IntType(16) if str(kind) == "i8" else kind))
             if reads_too:
                 self.inputs.append((str(number), self._load(slot)))
-        return _listed(registers)
+        return _Listed(registers)
 
     def _read(self, name: str, operand: Operand, callee: Instruction) -> Any:
         kind, value = self.kinds[name], self.values[name]
         if operand is Operand.STATIC:
             return constant_of(kind, f"{callee!r}'s {name}")
         if operand is Operand.READS:
-            return _listed([self._input(self._load(slot)) for slot in self._slots(name)])
+            return _Listed([self._input(self._load(slot)) for slot in self._slots(name)])
         if operand is Operand.COORDINATES:
             axes = axes_of(self.context, self.builder, kind, value, types.int32)
-            return _listed([self._input(axis) for axis in reversed(axes)])
+            return _Listed([self._input(axis) for axis in reversed(axes)])
         if operand in _ARRAYS:
             index = list(self.kinds)[list(self.kinds).index(name) + 1]
             return self._input(self._address(name, index, operand is Operand.SHARED))
@@ -217,5 +219,8 @@ class _Assembly:
         return not moved or moved[0].nbytes > as_dtype(array.dtype).itemsize
 
 
-def _listed(registers: Sequence[str]) -> str:
-    return "{" + ", ".join(registers) + "}"
+class _Listed(list[str]):
+    """A fragment's registers: ``{acc}`` is all of them in braces, and ``{acc[3]}`` is one."""
+
+    def __str__(self) -> str:
+        return "{" + ", ".join(self) + "}"

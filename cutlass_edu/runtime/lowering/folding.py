@@ -18,6 +18,7 @@ from numba.cuda.core.rewrites import Rewrite, register_rewrite
 from cutlass_edu.dtypes import ElementType
 from cutlass_edu.layout.layout import IndexFunction
 from cutlass_edu.runtime.lowering.fragments import FragmentType
+from cutlass_edu.runtime.lowering.index_arithmetic import USES_PARTS, simplify_ranges
 from cutlass_edu.runtime.lowering.static import StaticType
 from cutlass_edu.runtime.parts import CompileTimeValue, DeviceFunction, sm_version
 
@@ -69,7 +70,9 @@ class _Folding(Rewrite):
         return (
             any(isinstance(kind, StaticType | FragmentType) for kind in self.state.args)
             or any(isinstance(value, _OURS) for value in values)
-            or any(name.startswith("cutlass_edu") for name in modules)
+            or any(
+                name.startswith("cutlass_edu") for name in (*modules, self.state.func_id.modname)
+            )
         )
 
     def _fold_function(self) -> None:
@@ -83,6 +86,8 @@ class _Folding(Rewrite):
             raise failures[0]
         self._drop_unused()
         function._definitions = ir_utils.build_definitions(function.blocks)
+        simplify_ranges(function)
+        self.state.metadata[USES_PARTS] = True
         function._consts = consts.ConstantInference(function)
         postproc.PostProcessor(function).run()
 

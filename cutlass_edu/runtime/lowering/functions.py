@@ -11,13 +11,14 @@ from numba.cuda.core.errors import TypingError
 from numba.cuda.core.imputils import user_function
 
 from cutlass_edu.runtime.lowering.fragments import FragmentType, allocate
-from cutlass_edu.runtime.lowering.loops import unroll
+from cutlass_edu.runtime.lowering.loops import keep_rolled, unroll
 from cutlass_edu.runtime.lowering.shared import view_shared_memory
 from cutlass_edu.runtime.lowering.static import Call, StaticType, bind, resolve_call
 from cutlass_edu.runtime.parts import Builtin, DeviceFunction, Part
 
 _BUILTINS: dict[str, Any] = {
     "Fragment": allocate,
+    "rolled": keep_rolled,
     "shared_buffer": view_shared_memory,
     "unrolled": unroll,
 }

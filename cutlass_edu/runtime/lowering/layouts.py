@@ -30,7 +30,7 @@ def _emits(opcode: str) -> Callable[["_Integer", Any], "_Integer"]:
 
 @dataclass
 class _Integer:
-    """A run-time integer. Coordinates are never negative, so division is the cheap, unsigned one."""
+    """A run-time integer. Coordinates are never negative, so it divides as an unsigned one."""
 
     builder: Any
     value: Any

@@ -1,0 +1,100 @@
+"""The choices that make one GEMM kernel."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+FAMILIES = ("hopper", "multistage", "simt")
+SCHEDULES = ("data_parallel", "persistent", "split_k_serial", "split_k_parallel", "stream_k")
+_LARGEST_CLUSTER = 8
+
+
+@dataclass(frozen=True)
+class GemmConfig:
+    """A kernel's family, tile, pipeline and schedule. It checks what needs no GPU to check.
+
+    Attributes:
+        family: "hopper" (TMA and wgmma), "multistage" (``mma.sync``) or "simt" (no tensor cores).
+        tile: The (m, n, k) that a block works on at a time. Hopper's k is 128 bytes.
+        stages: How many K tiles shared memory holds. None leaves it to the family.
+        cluster: Hopper only: the blocks along (M, N) that share their loads.
+        schedule: How the tiles are dealt out:
+
+            - "data_parallel": one block for each.
+            - "persistent": as many blocks as fit on the GPU take them in turn.
+            - "split_k_serial": each is cut into `split_k` slices, and the last to finish adds
+              them all up, in order.
+            - "split_k_parallel": likewise, but a second kernel adds them up.
+            - "stream_k": every block gets an equal number of K tiles.
+        split_k: The slices of a split-K schedule. There is at most one for each K tile.
+        warps: Not for Hopper: the warps along (M, N). None leaves it to the family.
+        pingpong: Hopper only: two warpgroups take alternate tiles, so that each one's epilogue
+            runs beside the other's mainloop. Otherwise they share every tile.
+        band: Tiles are visited in bands of this many rows, so that neighbours share L2. None
+            chooses it from the tile.
+
+    Example:
+        >>> print(GemmConfig("hopper", (128, 256, 64), stages=4, cluster=(2, 1)))
+        hopper_128x256x64_4stage_2x1cluster_data_parallel
+    """
+
+    family: str
+    tile: tuple[int, int, int]
+    stages: int | None = None
+    cluster: tuple[int, int] = (1, 1)
+    schedule: str = "data_parallel"
+    split_k: int = 1
+    warps: tuple[int, int] | None = None
+    pingpong: bool = False
+    band: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, known in (("family", FAMILIES), ("schedule", SCHEDULES)):
+            if getattr(self, name) not in known:
+                raise ValueError(f"{name} must be one of {known}, not {getattr(self, name)!r}")
+        lengths = {"tile": 3, "cluster": 2, "warps": 2, "stages": 0, "split_k": 0, "band": 0}
+        for name, length in lengths.items():
+            value = getattr(self, name)
+            if value is not None or name not in ("warps", "stages", "band"):
+                object.__setattr__(self, name, _positive(name, value, length))
+        if self.split_k > 1 and not self.schedule.startswith("split_k"):
+            raise ValueError(
+                f"split_k={self.split_k} needs a split-K schedule, not {self.schedule}"
+            )
+        if self.family != "hopper" and (self.cluster != (1, 1) or self.pingpong):
+            raise ValueError(f"cluster and pingpong are for the hopper family, not {self.family}")
+        if self.family == "hopper" and self.warps:
+            raise ValueError(f"the hopper family's warps follow from its tile, not {self.warps}")
+        if self.cluster[0] * self.cluster[1] > _LARGEST_CLUSTER:
+            raise ValueError(f"cluster {self.cluster} has more than {_LARGEST_CLUSTER} blocks")
+
+    def __str__(self) -> str:
+        """A name for the kernel, such as the profiler lists."""
+        words = [
+            self.family,
+            _crossed(self.tile),
+            self.warps and f"{_crossed(self.warps)}warp",
+            self.stages and f"{self.stages}stage",
+            self.cluster != (1, 1) and f"{_crossed(self.cluster)}cluster",
+            self.pingpong and "pingpong",
+            self.schedule,
+            self.split_k > 1 and f"{self.split_k}slice",
+            self.band and f"{self.band}band",
+        ]
+        return "_".join(str(word) for word in words if word)
+
+
+def _crossed(extents: tuple[int, ...]) -> str:
+    return "x".join(map(str, extents))
+
+
+def _positive(name: str, value: Any, length: int) -> Any:
+    """A positive integer, or a tuple of `length` of them."""
+    wanted = f"{length} positive integers" if length else "a positive integer"
+    try:
+        numbers = tuple(map(operator.index, value if length else [value]))
+    except TypeError:
+        raise TypeError(f"{name} must be {wanted}, not {value!r}") from None
+    if len(numbers) != max(length, 1) or min(numbers) < 1:
+        raise ValueError(f"{name} must be {wanted}, not {value!r}")
+    return numbers if length else numbers[0]

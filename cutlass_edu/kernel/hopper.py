@@ -1,0 +1,96 @@
+"""The Hopper family: what it can multiply, and its parts for a configuration."""
+
+from cutlass_edu.arch.warpgroup_mma import WGMMA_M
+from cutlass_edu.dtypes import BF16, E4M3, E5M2, F16, S8, TF32, U8, ElementType
+from cutlass_edu.epilogue.staged import CHUNK_ROWS
+from cutlass_edu.kernel.config import GemmConfig
+from cutlass_edu.kernel.problem import Problem
+from cutlass_edu.kernel.warp_specialized import Roles
+from cutlass_edu.runtime.arrays import View
+from cutlass_edu.runtime.backend import Backend
+from cutlass_edu.runtime.tensor_map import ALIGNMENT, MAX_STRIDE
+from cutlass_edu.threadblock.promoting import SCALE_BLOCK, PromotingMainloop
+from cutlass_edu.threadblock.warp_specialized import WarpSpecializedMainloop
+from cutlass_edu.warp.shared_operand import TILE_K_BYTES, SharedOperand
+from cutlass_edu.warp.warpgroup import WARP, WARPGROUP, WarpgroupMma
+
+BARRIER_BYTES = 1024
+"""The room for a block's barriers, which keeps what follows aligned for the widest swizzle."""
+
+_OTHER_REGISTERS = 24  # The fewest that a consumer needs beside its sums.
+_MOST_STAGES = 32
+
+
+def supports(a_type: ElementType, b_type: ElementType, backend: Backend) -> bool:
+    """Whether this GPU has a wgmma for these types."""
+    return backend.sm == 90 and a_type in (F16, BF16, TF32, E4M3, E5M2, S8, U8)
+
+
+def can_read(view: View, element: ElementType, backend: Backend | None = None) -> bool:
+    """Whether TMA can describe an operand of shape (batch, M or N, K), in an order wgmma takes."""
+    is_readable = view.has_aligned_rows(ALIGNMENT) or is_mn_major(view, element)
+    return is_readable and max(view.strides) < MAX_STRIDE
+
+
+def is_mn_major(view: View, element: ElementType) -> bool:
+    """Whether an operand is read along M or N, as only 16-bit ones can be."""
+    along_mn = element.bytes == 2 and view.T.has_aligned_rows(ALIGNMENT)
+    return along_mn and not view.has_aligned_rows(ALIGNMENT)
+
+
+def consumers(config: GemmConfig) -> int:
+    """How many warpgroups multiply: one for each strip of 64 rows, or for each two."""
+    strips = max(config.tile[0] // WGMMA_M, 1)
+    return 2 if config.pingpong or strips > 3 else strips
+
+
+def roles(config: GemmConfig, loop: WarpSpecializedMainloop, is_grouped: bool) -> Roles:
+    """Divide a block's warps between loading and multiplying."""
+    return Roles(consumers(config), config.pingpong, loop.pipeline.shared_bytes, is_grouped)
+
+
+def mainloop(config: GemmConfig, problem: Problem, backend: Backend) -> WarpSpecializedMainloop:
+    """Build the mainloop, or say why this configuration cannot work."""
+    m, n, k = config.tile
+    a = SharedOperand(problem.a_type, m, is_mn_major(problem.a, problem.a_type))
+    b = SharedOperand(problem.b_type, n, is_mn_major(problem.b, problem.b_type))
+    if k != a.depth:
+        raise ValueError(f"a hopper tile of {a.element} is {a.depth} deep (128 bytes), not {k}")
+    if problem.block_scales and SCALE_BLOCK % n:
+        raise ValueError(f"with block scales a tile's n must divide {SCALE_BLOCK}, unlike {n}")
+    mma = WarpgroupMma(a, b, 1 if config.pingpong else consumers(config))
+    stages = config.stages or stages_that_fit(config, a.nbytes + b.nbytes, backend)
+    if not 2 <= stages <= _MOST_STAGES:
+        raise ValueError(f"a hopper pipeline has 2 to {_MOST_STAGES} stages, not {stages}")
+    kind = PromotingMainloop if problem.promote and a.element.is_fp8 else WarpSpecializedMainloop
+    loop = kind(mma, stages, config.cluster)
+    needed, available = (
+        loop.registers + _OTHER_REGISTERS,
+        Roles(consumers(config)).consumer_registers,
+    )
+    if needed > available:
+        raise ValueError(f"{config} needs {needed} registers a thread, and can have {available}")
+    return loop
+
+
+def stages_that_fit(config: GemmConfig, stage_bytes: int, backend: Backend) -> int:
+    """Fill shared memory with stages, but for the barriers and one chunk of output a warp."""
+    staging = consumers(config) * WARPGROUP // WARP * CHUNK_ROWS * 128
+    room = backend.shared_bytes_per_block - BARRIER_BYTES - staging
+    return min(max(room // stage_bytes, 2), _MOST_STAGES)
+
+
+def candidates(problem: Problem, backend: Backend) -> list[GemmConfig]:
+    """The tiles worth trying, the best for large problems first."""
+    k = TILE_K_BYTES // problem.a_type.bytes
+    small = [(128, 128), (128, 64), (64, 128), (64, 64), (64, 32)]
+    if problem.promote and problem.a_type.is_fp8:
+        shared, alternating = [(256, 128), *small], []
+    else:
+        shared, alternating = [(128, 256), (192, 192), (128, 192), *small], [(128, 192), (128, 128)]
+    return [
+        GemmConfig("hopper", (m, n, k), cluster=cluster, pingpong=pingpong)
+        for tiles, pingpong in ((shared, False), (alternating, True))
+        for m, n in tiles
+        for cluster in ([(2, 1), (1, 2), (1, 1)] if m * n >= 128 * 128 else [(1, 1)])
+    ]

@@ -1,0 +1,48 @@
+"""The GEMM kernel in which every thread does everything: scheduler, mainloop, epilogue."""
+
+from typing import Any, NamedTuple
+
+from numba import cuda, int32
+
+from cutlass_edu import arch
+from cutlass_edu.thread import Fragment, device_function
+
+
+class Task(NamedTuple):
+    """What a kernel is told of one problem: the run-time half of each of its parts."""
+
+    schedule: Any
+    operands: Any
+    output: Any
+    workspace: Any = None
+
+
+@device_function
+def follow_previous_kernel() -> None:
+    """Wait for the kernel before this one. From Hopper on, this one's launch overlaps its end."""
+    if arch.sm_version() >= 90:
+        arch.wait_for_previous_kernel()
+        arch.let_next_kernel_start()
+
+
+@cuda.jit
+def tiled_gemm(scheduler: Any, mainloop: Any, reduction: Any, epilogue: Any, tasks: Any) -> None:
+    """Compute one problem, or a group of them, tile by tile.
+
+    Args:
+        scheduler: Says which tiles this block gets.
+        mainloop: Sums a tile over K, into registers.
+        reduction: Adds up the slices of a split tile; None if that is not this kernel's job.
+        epilogue: Writes a tile. It may use the mainloop's shared memory.
+        tasks: A `Task` for each problem.
+    """
+    follow_previous_kernel()
+    acc = Fragment(mainloop.accumulators.count, mainloop.accumulators.element)
+    for number in range(len(tasks)):
+        for turn in range(scheduler.count(tasks[number].schedule)):
+            work = scheduler.work(tasks[number].schedule, int32(turn))
+            mainloop.run(acc, tasks[number].operands, work)
+            if reduction is None or reduction.gather(acc, tasks[number].workspace, work):
+                epilogue.store(acc, tasks[number].output, work)
+            if scheduler.is_persistent and epilogue.shared_end:
+                cuda.syncthreads()  # The next mainloop overwrites what the epilogue staged.

@@ -1,0 +1,157 @@
+"""Hopper's GEMM kernel: a producer that only loads, and consumers that only compute."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from numba import cuda, int32, uint64
+
+from cutlass_edu import arch
+from cutlass_edu.kernel.tiled import follow_previous_kernel
+from cutlass_edu.thread import Fragment, Part, device_function, rolled
+from cutlass_edu.warp.warpgroup import WARP, WARPGROUP
+
+_REGISTER_FILE = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Roles(Part):
+    """Who in a block does what. The consumers come first, and the producer after them.
+
+    Attributes:
+        consumers: How many warpgroups multiply.
+        pingpong: Whether two of them take alternate tiles, in place of sharing each.
+        offset: Where in shared memory the two mbarriers are by which they then take turns.
+        is_grouped: Whether the tensor maps lie in global memory, not among the kernel's arguments.
+    """
+
+    consumers: int
+    pingpong: bool = False
+    offset: int = 0
+    is_grouped: bool = False
+
+    @cached_property
+    def threads(self) -> int:
+        """The block's size. Only a whole warpgroup can give its registers away."""
+        return self.consumers * WARPGROUP + (WARPGROUP if self.consumers > 1 else WARP)
+
+    @cached_property
+    def producer_registers(self) -> int:
+        """What the producer keeps of its equal share of the register file."""
+        return 24 if self.consumers == 2 else 32
+
+    @cached_property
+    def consumer_registers(self) -> int:
+        """What each consumer thread may then have."""
+        spare = _REGISTER_FILE // WARPGROUP - self.producer_registers
+        return min(spare // self.consumers, 255) // 8 * 8
+
+    @cached_property
+    def shared_end(self) -> int:
+        """Where its shared memory ends."""
+        return self.offset + 2 * 8
+
+    @device_function
+    def set_up(self) -> None:
+        """Initialise the barriers, from one thread."""
+        if self.pingpong:
+            turns = arch.shared_buffer(2, uint64, self.offset)
+            arch.mbarrier_init(turns, 0, WARPGROUP // WARP)
+            arch.mbarrier_init(turns, 1, WARPGROUP // WARP)
+
+    @device_function
+    def await_turn(self, consumer: int, piece: int) -> None:
+        """Wait until the other consumer has started every product of the piece before this one."""
+        if self.pingpong and piece > 0:
+            turns = arch.shared_buffer(2, uint64, self.offset)
+            arch.mbarrier_wait(turns, consumer, (piece - 1) // 2 % 2)
+
+    @device_function
+    def pass_turn(self, consumer: int) -> None:
+        """Let the other consumer start."""
+        if self.pingpong and cuda.threadIdx.x % WARP == 0:
+            turns = arch.shared_buffer(2, uint64, self.offset)
+            arch.mbarrier_arrive(turns, 1 - consumer)
+
+
+@cuda.jit
+def warp_specialized_gemm(
+    roles: Roles, scheduler: Any, mainloop: Any, reduction: Any, epilogue: Any, tasks: Any
+) -> None:
+    """Compute one problem, or a group of them. The arguments are `tiled_gemm`'s, and `roles`."""
+    if cuda.threadIdx.x == 0:
+        mainloop.pipeline.set_up()
+        roles.set_up()
+        arch.mbarrier_init_fence()
+        if not roles.is_grouped:
+            arch.tensor_map_prefetch(tasks[0].operands.a)
+            arch.tensor_map_prefetch(tasks[0].operands.b)
+    # No one uses a barrier, in any block of the cluster, before it is set up.
+    if mainloop.pipeline.blocks > 1:
+        arch.cluster_sync(relaxed=True)
+    else:
+        cuda.syncthreads()
+    follow_previous_kernel()
+
+    warp = arch.warp_uniform(cuda.threadIdx.x // WARP)
+    warpgroup = int32(warp * WARP // WARPGROUP)
+    if warpgroup == roles.consumers:
+        if roles.consumers > 1:
+            arch.release_registers(roles.producer_registers)
+        if warp * WARP % WARPGROUP == 0 and arch.elect_one():
+            produce(roles, scheduler, mainloop, tasks)
+    else:
+        if roles.consumers > 1:
+            arch.claim_registers(roles.consumer_registers)
+        consume(roles, scheduler, mainloop, reduction, epilogue, tasks, warpgroup)
+
+    if mainloop.pipeline.blocks > 1:
+        # No block leaves while another may still arrive on its barriers.
+        arch.cluster_sync(relaxed=True)
+
+
+@device_function
+def produce(roles: Roles, scheduler: Any, mainloop: Any, tasks: Any) -> None:
+    """Load every piece of work, running ahead of the consumers as far as the pipeline allows."""
+    position = mainloop.pipeline.start()
+    for number in range(len(tasks)):
+        task = tasks[number]
+        if roles.is_grouped:
+            arch.tensor_map_acquire(task.operands.a)
+            arch.tensor_map_acquire(task.operands.b)
+        for turn in rolled(0, scheduler.count(task.schedule)):
+            work = scheduler.work(task.schedule, int32(turn))
+            position = mainloop.produce(position, task.operands, work)
+
+
+@device_function
+def consume(
+    roles: Roles,
+    scheduler: Any,
+    mainloop: Any,
+    reduction: Any,
+    epilogue: Any,
+    tasks: Any,
+    consumer: int,
+) -> None:
+    """Multiply and store every piece of work or, playing ping-pong, every other one."""
+    acc = Fragment(mainloop.accumulators.count, mainloop.accumulators.element)
+    position, piece = mainloop.pipeline.start(), int32(0)
+    for number in range(len(tasks)):
+        if roles.is_grouped:
+            epilogue.acquire(tasks[number].output)
+        for turn in rolled(0, scheduler.count(tasks[number].schedule)):
+            work = scheduler.work(tasks[number].schedule, int32(turn))
+            if roles.pingpong and piece % 2 != consumer:
+                position = mainloop.pipeline.skip(position, work.k_count)
+            else:
+                roles.await_turn(consumer, piece)
+                share = 0 if roles.pingpong else consumer
+                last = mainloop.consume(acc, position, tasks[number].operands, work, share)
+                roles.pass_turn(consumer)
+                mainloop.drain(acc, last)
+                if reduction is None or reduction.gather(acc, tasks[number].workspace, work):
+                    epilogue.store(acc, tasks[number].output, work)
+                position = mainloop.pipeline.next(last)
+            piece = int32(piece + 1)
+    epilogue.finish()

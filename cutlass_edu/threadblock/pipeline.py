@@ -1,0 +1,108 @@
+"""A ring of shared-memory stages, filled by a producer and emptied by consumers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from numba import cuda, int32, uint8, uint32, uint64
+
+from cutlass_edu import arch
+from cutlass_edu.thread import Part, device_function
+from cutlass_edu.warp.warpgroup import WARP
+
+
+class Position(NamedTuple):
+    """A place in the ring: the stage, and the parity of the laps made so far."""
+
+    stage: int
+    phase: int
+
+
+class Ring(NamedTuple):
+    """Each stage's bytes, the barrier that its consumers wait on, and the producer's."""
+
+    stages: Any
+    full: Any
+    empty: Any
+
+
+@dataclass(frozen=True)
+class Pipeline(Part):
+    """The stages, and two mbarriers for each: *full* when TMA is done, *empty* when it is read.
+
+    Each side keeps its own `Position`, and nothing else is shared between them.
+
+    Attributes:
+        stages: The length of the ring.
+        stage_bytes: The size of a stage.
+        readers: The warps of one block that read each stage.
+        blocks: The size of the cluster. Any of its producers may write into any of its blocks.
+    """
+
+    stages: int
+    stage_bytes: int
+    readers: int
+    blocks: int = 1
+
+    @cached_property
+    def shared_bytes(self) -> int:
+        """The shared memory that it takes, from offset 0."""
+        return self.stages * (self.stage_bytes + 2 * 8)
+
+    @device_function
+    def ring(self) -> Ring:
+        """View its shared memory."""
+        barriers = self.stages * self.stage_bytes
+        return Ring(
+            arch.shared_buffer((self.stages, self.stage_bytes), uint8),
+            arch.shared_buffer(self.stages, uint64, barriers),
+            arch.shared_buffer(self.stages, uint64, barriers + 8 * self.stages),
+        )
+
+    @device_function
+    def set_up(self) -> None:
+        """Initialise the barriers, from one thread."""
+        for stage in range(self.stages):
+            arch.mbarrier_init(self.ring().full, stage, 1)
+            arch.mbarrier_init(self.ring().empty, stage, self.readers * self.blocks)
+
+    @device_function
+    def start(self) -> Position:
+        """The first position."""
+        return Position(int32(0), int32(0))
+
+    @device_function
+    def next(self, position: Position) -> Position:
+        """The position after this one."""
+        if position.stage == self.stages - 1:
+            return Position(int32(0), int32(position.phase ^ 1))
+        return Position(int32(position.stage + 1), position.phase)
+
+    @device_function
+    def skip(self, position: Position, count: int) -> Position:
+        """The position `count` stages on."""
+        ahead = uint32(position.stage + count)
+        laps, stage = ahead // uint32(self.stages), ahead % uint32(self.stages)
+        return Position(int32(stage), int32(position.phase ^ laps % 2))
+
+    @device_function
+    def acquire(self, position: Position) -> None:
+        """Producer: wait until the last lap's readers have left the stage, and announce a fill."""
+        arch.mbarrier_wait(self.ring().empty, position.stage, position.phase ^ 1)
+        arch.mbarrier_arrive_expecting(self.ring().full, position.stage, self.stage_bytes)
+
+    @device_function
+    def wait(self, position: Position) -> int:
+        """Consumer: wait until the stage is full, and give its `shared_address`."""
+        arch.mbarrier_wait(self.ring().full, position.stage, position.phase)
+        return arch.shared_address(self.ring().stages, position.stage)
+
+    @device_function
+    def release(self, position: Position) -> None:
+        """Consumer: tell every producer that this warp has finished reading the stage."""
+        lane = cuda.threadIdx.x % WARP
+        if lane < self.blocks:
+            if self.blocks == 1:
+                arch.mbarrier_arrive(self.ring().empty, position.stage)
+            else:
+                arch.mbarrier_arrive_at(self.ring().empty, position.stage, lane)

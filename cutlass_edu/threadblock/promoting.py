@@ -1,0 +1,79 @@
+"""Hopper's fp8 mainloop, which does not leave long sums to the tensor core."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from numba import cuda, float32, int32
+
+from cutlass_edu import arch
+from cutlass_edu.arch.arithmetic import fma
+from cutlass_edu.arch.warpgroup_mma import WGMMA_M
+from cutlass_edu.thread import Fragment, device_function, rolled, unrolled
+from cutlass_edu.threadblock.pipeline import Position
+from cutlass_edu.threadblock.warp_specialized import TmaOperands, WarpSpecializedMainloop
+from cutlass_edu.threadblock.work import Work
+
+SCALE_BLOCK = 128
+"""The elements of K, and the columns of B, that share a block scale."""
+
+
+@dataclass(frozen=True)
+class PromotingMainloop(WarpSpecializedMainloop):
+    """Sums each K tile from zero, and adds the result into float32 with ordinary arithmetic.
+
+    An fp8 wgmma keeps only 13 fraction bits of its running sum. A K tile is 128 products, too few
+    to lose much, and it is also where block scales change, so they are applied in the same step.
+    While one warpgroup adds, the other has the tensor cores.
+    """
+
+    @cached_property
+    def registers(self) -> int:
+        """The sums, and one strip's partial sums."""
+        return self.accumulators.count + self.mma.strip_registers
+
+    @device_function
+    def consume(
+        self, acc: Any, position: Position, operands: TmaOperands, work: Work, warpgroup: int
+    ) -> Position:
+        """Compute the product over `work`, and give the last stage's position."""
+        strips = acc.reshape(self.mma.strips, self.mma.strip_registers)
+        partial = Fragment(self.mma.strip_registers, float32)
+        scales = Fragment((self.mma.strips, 2), float32)
+        acc.fill(0)
+        last = position
+        for k_tile in rolled(work.first_k, int32(work.first_k + work.k_count)):
+            if operands.a_scales is not None:
+                self._load_scales(scales, operands, work, k_tile)
+            a, b = self.next_tiles(position, warpgroup)
+            for strip in unrolled(self.mma.strips):
+                arch.wgmma_fence(partial)
+                self.mma.multiply_strip(partial, a, b, strip * WGMMA_M, False)
+                arch.wgmma_commit()
+                arch.wgmma_wait(0, partial)
+                if strip == self.mma.strips - 1:
+                    self.pipeline.release(position)
+                sums = strips[strip]
+                for i in unrolled(self.mma.strip_registers):
+                    if operands.a_scales is None:
+                        sums[i] += partial[i]
+                    else:  # Registers alternate, in pairs, between a thread's two rows.
+                        sums[i] = fma(scales[strip, i // 2 % 2], partial[i], sums[i])
+            last, position = position, self.pipeline.next(position)
+        return last
+
+    @device_function
+    def drain(self, acc: Any, last: Position) -> None:
+        """Do nothing: no product is in flight."""
+
+    @device_function
+    def _load_scales(self, scales: Any, operands: TmaOperands, work: Work, k_tile: int) -> None:
+        """Find A's scale times B's for each of this thread's rows. The tile has one of B's."""
+        a_scales, b_scales = operands.a_scales, operands.b_scales
+        thread = cuda.threadIdx.x % self.accumulators.threads
+        b_scale = b_scales[k_tile, min(work.column // SCALE_BLOCK, b_scales.shape[1] - 1)]
+        for strip in unrolled(self.mma.strips):
+            for half in unrolled(2):
+                register = strip * self.mma.strip_registers + 2 * half
+                row = min(work.row + self.accumulators.row(thread, register), len(a_scales) - 1)
+                scales[strip, half] = a_scales[row, k_tile] * b_scale
