@@ -75,7 +75,7 @@ def expect_gemm(
     dtype: Any = np.float32,
     owner: Callable[[int, int], str] | None = None,
     **options: Any,
-) -> "sim.Report":
+) -> sim.Report:
     """Simulate ``kernel(a, b, d)`` at one M x N x K, judge ``d``, and return the report."""
     m, n, k = shape
     a, b = small_integers(m, k, dtype=dtype), small_integers(k, n, dtype=dtype, seed=1)

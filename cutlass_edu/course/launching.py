@@ -16,6 +16,8 @@ from numba import cuda
 from cutlass_edu import sim
 from cutlass_edu.runtime import Backend, Launch, launch
 from cutlass_edu.runtime.arguments import map_arrays
+from cutlass_edu.runtime.launcher import BoundLaunch
+from cutlass_edu.timing.racing import exclusive, has_turn
 
 BACKEND_VARIABLE = "CUTLASS_EDU_BACKEND"
 
@@ -28,7 +30,9 @@ def launching_on(backend: Backend) -> Iterator[None]:
         if backend.is_simulated or backend.sm != backend.hardware_sm:
             stack.enter_context(mock.patch.dict(os.environ, {BACKEND_VARIABLE: name}))
         if backend.is_simulated:
-            stack.enter_context(sim.enable())
+            stack.enter_context(sim.enable(f"sm_{backend.sm}"))
+        elif not has_turn():
+            stack.enter_context(_taking_turns())
         stack.enter_context(mock.patch.object(type(cuda.jit(lambda: None)), "__getitem__", _ready))
         yield
 
@@ -40,6 +44,20 @@ def _ready(kernel: Any, configuration: Any) -> Callable[..., None]:
     return functools.partial(
         launch, kernel, grid, block, stream=stream or None, shared_bytes=shared_bytes
     )
+
+
+def _taking_turns() -> contextlib.AbstractContextManager[Any]:
+    """While lessons share a GPU, keep one's kernels from running during another's race."""
+    start = BoundLaunch.__call__
+
+    def in_turn(*args: Any, **keywords: Any) -> None:
+        if has_turn():
+            return start(*args, **keywords)
+        with exclusive():
+            start(*args, **keywords)
+            cuda.synchronize()
+
+    return mock.patch.object(BoundLaunch, "__call__", in_turn)
 
 
 def compiling_too() -> contextlib.AbstractContextManager[Any]:

@@ -117,6 +117,10 @@ class Lesson:
             function: Returns numbers and strings, in lists and dictionaries.
             missing: The value if there is no recording either: the same shape, full of NaN.
         """
+        with timing.exclusive() if self.on_gpu else contextlib.nullcontext():
+            return self._measure(name, function, missing)
+
+    def _measure(self, name: str, function: Callable[[], Any], missing: Any) -> Measurement:
         if not self.on_gpu:
             recording = recorded.load(self._name)
             if name not in recording.values:
@@ -235,7 +239,7 @@ class Lesson:
         race: Callable[[], dict[str, timing.Timing]],
     ) -> tuple[dict[str, float], str]:
         """Each contender's time. A reader who changes the problem is not shown the old one's."""
-        found = self.measure(
+        found = self._measure(
             f"{name} ({problem})", lambda: {n: t.seconds for n, t in race().items()}, missing={}
         )
         names = [*contenders, CUBLAS] if CUBLAS in found.value else contenders

@@ -6,6 +6,7 @@
 [3.0, 3.0, 3.0]
 """
 
+from cutlass_edu.ladder.library import persistent, specialised
 from cutlass_edu.ladder.rung import Rung
 from cutlass_edu.ladder.rung01_naive import naive
 from cutlass_edu.ladder.rung02_coalesced import coalesced
@@ -16,10 +17,16 @@ __all__ = [
     "Rung",
     "coalesced",
     "naive",
+    "persistent",
+    "specialised",
     "tiled",
 ]
 
-RUNGS = tuple(
-    sorted((x for x in list(vars().values()) if isinstance(x, Rung)), key=lambda rung: rung.lesson)
+RUNGS = (
+    naive,
+    coalesced,
+    tiled,
+    specialised,
+    persistent,
 )
 """Every rung, in the order of the course."""

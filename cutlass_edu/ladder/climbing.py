@@ -17,7 +17,6 @@ METHOD = (
     "medians of short bursts, in turns with cuBLAS, on normal random operands rotated "
     "through twice the L2 cache"
 )
-SECTOR_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,7 @@ def traffic(rung: Rung, backend: Backend) -> float:
     """Verify a rung on the simulator; return the bytes it loads for each multiply-add."""
     with sim.reports() as reports:
         verify(rung, rung.sample, backend)
-    loaded = sum(SECTOR_BYTES * r.global_load_sectors + r.bulk_load_bytes for r in reports)
-    return loaded / math.prod(rung.sample)
+    return sum(report.global_bytes_read for report in reports) / math.prod(rung.sample)
 
 
 def speed(rung: Rung, shape: Shape, backend: Backend) -> Speed:

@@ -6,10 +6,11 @@ import math
 import os
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from filelock import FileLock
 from numba import cuda
 
 from cutlass_edu.timing.batches import GraphBatch, QueuedBatch
@@ -63,20 +64,26 @@ def figures(value: float) -> str:
     return f"{value:.{max(0, 2 - math.floor(math.log10(abs(value) or 1)))}f}"
 
 
-def exclusive() -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def exclusive() -> Iterator[None]:
     """Take turns on the GPU with other processes, whose kernels would disturb a timing.
 
     Processes that name the same file in ``CUTLASS_EDU_GPU_LOCK`` enter this context one at a
     time. Without that variable it does nothing. `race` enters it by itself.
     """
     path = os.environ.get("CUTLASS_EDU_GPU_LOCK")
-    return _file_lock(path) if path else contextlib.nullcontext()
+    with _file_lock(path).acquire(poll_interval=0.005) if path else contextlib.nullcontext():
+        yield
+
+
+def has_turn() -> bool:
+    """Whether this thread is inside `exclusive`, or has nobody to take turns with."""
+    path = os.environ.get("CUTLASS_EDU_GPU_LOCK")
+    return not path or _file_lock(path).is_locked
 
 
 @functools.cache
-def _file_lock(path: str) -> contextlib.AbstractContextManager[Any]:
-    from filelock import FileLock
-
+def _file_lock(path: str) -> FileLock:
     return FileLock(path)
 
 

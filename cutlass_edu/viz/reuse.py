@@ -58,18 +58,16 @@ def product_picture(
             axes.text(0, k / 2, "Each number counts the\nthreads that use the element.", size=9)
     return Picture(
         figure,
-        f"A to the left of D, and B above it. The {len(rows)} by {len(columns)} marked elements "
-        "of D need the rows of A beside them and the columns of B above them. Each of those "
-        f"elements of A is used {len(columns)} times, and each of B {len(rows)} times.",
+        f"A to the left of D, and B above it. A patch of D, {len(rows)} by {len(columns)}, is "
+        "marked, with what it needs: the strip of A beside it and the strip of B above it.",
     )
 
 
-def race_picture(race: "sim.RaceError") -> Picture:
+def race_picture(race: sim.RaceError) -> Picture:
     """The two orders of a race's write and read, and the one that a barrier allows."""
     write_first = sorted(race.witnesses, key=lambda witness: "read" in witness.remark)
     writer, reader = (f"thread {witness.thread[0]}" for witness in write_first)
-    site = write_first[0].site
-    element = site.source[slice(*site.columns)]
+    element = race.summary.removeprefix("race on ").partition(" (")[0]
     panels: Sequence[tuple[str, float, float, str]] = (
         ("No barrier, lucky", 0.25, 0.75, "the value"),
         ("No barrier, unlucky", 0.75, 0.25, "rubbish"),
@@ -92,7 +90,7 @@ def race_picture(race: "sim.RaceError") -> Picture:
                 axes.text(x, y, text, ha="center", va="center", fontsize=9, bbox=box)
             if place == len(panels):
                 axes.axhline(0.47, 0.05, 0.95, color=INK, linewidth=3)
-                axes.text(1.5, 0.44, "both wait", ha="center", size=8, backgroundcolor="white")
+                axes.text(1, 0.5, "both wait", ha="center", va="top", size=8)
         figure.supylabel("← time", fontsize=9)
     return Picture(
         figure,

@@ -39,7 +39,7 @@ def count_the_sectors(along_a_row: int, down_a_column: int, backwards: int, patc
     return "Each of them asks for the same 128 bytes."
 
 
-def _expect_no_waste(report: "sim.Report", length: int, spare: int, advice: str) -> None:
+def _expect_no_waste(report: sim.Report, length: int, spare: int, advice: str) -> None:
     least = ceil(length / FLOATS_IN_A_SECTOR)
     for verb, moved in (
         ("loads", report.global_load_sectors),
