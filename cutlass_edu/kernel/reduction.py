@@ -58,7 +58,7 @@ class LastArrival(Part):
     def workspace(self, slots: int, allocate: Allocate) -> Workspace:
         """Make room for so many slices. Sums lie by thread, not by row, so that lanes coalesce."""
         sums = self.accumulators
-        shape = (slots, self.blocks, sums.count // self.vector, sums.threads * self.vector)
+        shape = (slots, self.blocks, 1, sums.count * sums.threads)
         counters = (slots, self.blocks, sums.threads // WARP)
         return Workspace(
             workspace_array(allocate, shape, sums.element.storage),
