@@ -119,6 +119,7 @@ def async_proxy_fence() -> None:
 @instruction("griddepcontrol.wait;", since=90)
 def wait_for_previous_kernel() -> None:
     """Wait for the stream's previous kernel to end, if this one was launched as ``dependent``."""
+    machine.wait_for_previous_kernel()
 
 
 @instruction("griddepcontrol.launch_dependents;", since=90)

@@ -54,6 +54,7 @@ def _global_chunks(tensor_map: Any, coordinates: tuple[int, ...]) -> tuple[np.nd
     array, box = tensor_map.array, tensor_map.box
     if len(coordinates) != len(box):
         raise ValueError(f"a box of shape {box} needs {len(box)} coordinates, not {coordinates}")
+    machine.require_acquired(tensor_map)
     machine.require_alignment(array.address, CHUNK, "a tensor map's array")
     machine.require_alignment(coordinates[-1] * array.itemsize, CHUNK, "the start of a box's row")
     positions = np.indices(box)[..., :: CHUNK // array.itemsize].reshape(len(box), -1).T
@@ -171,3 +172,4 @@ def tensor_map_prefetch(tensor_map: U64Reg) -> None:
 @instruction("fence.proxy.tensormap::generic.acquire.sys [{tensor_map}], 128;", since=90)
 def tensor_map_acquire(tensor_map: U64Reg) -> None:
     """Make the copy engine read afresh a tensor map that lies in global memory."""
+    machine.acquire_tensor_map(tensor_map)

@@ -12,20 +12,18 @@ import numpy as np
 
 from cutlass_edu.runtime import driver
 from cutlass_edu.runtime.arguments import (
-    ArgumentTable,
     PackedRows,
     Slot,
     arrays_in,
     map_arrays,
     place_tables,
-    rebuild,
     tables_in,
     with_views,
 )
 from cutlass_edu.runtime.arrays import View, host_buffer, kernel_dtype
 from cutlass_edu.runtime.backend import Backend, resolve_backend
 from cutlass_edu.runtime.compiler import CompiledKernel, compile_kernel
-from cutlass_edu.runtime.exchange import stream_handle, stream_of, view_of
+from cutlass_edu.runtime.exchange import is_simulated_array, stream_handle, stream_of, view_of
 from cutlass_edu.runtime.staging import Staging
 
 Extents = int | Sequence[int]
@@ -124,8 +122,9 @@ class Launch:
 
         self.geometry(backend)
         sim.run(
-            self.kernel, self.grid, self.block, *_as_tuples(map_arrays(self.args, _as_numpy)),
+            self.kernel, self.grid, self.block, *map_arrays(self.args, _as_numpy),
             shared_bytes=self.shared_bytes, cluster=self.cluster, arch=f"sm_{backend.sm}",
+            dependent=self.dependent and backend.sm >= 90,
             keep_alignment=any(isinstance(array, View) for array in arrays_in(self.args)),
         )  # fmt: skip
 
@@ -139,7 +138,7 @@ def _check_shared(needed: int, backend: Backend) -> None:
 
 
 def _as_numpy(array: Any) -> Any:
-    if type(array).__module__.startswith("cutlass_edu.sim"):
+    if is_simulated_array(array):
         return array
     if not isinstance(array, np.ndarray):
         view = view_of(array, "a kernel argument")
@@ -148,15 +147,6 @@ def _as_numpy(array: Any) -> Any:
         array = view.numpy()
     seen_as = kernel_dtype(array.dtype)
     return array if seen_as == array.dtype else array.view(seen_as)
-
-
-def _as_tuples(argument: Any) -> Any:
-    """On the CPU, a table is simply its rows."""
-    if isinstance(argument, ArgumentTable):
-        return argument.rows
-    if isinstance(argument, tuple):
-        return rebuild(argument, map(_as_tuples, argument))
-    return argument
 
 
 class BoundLaunch:

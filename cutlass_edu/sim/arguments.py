@@ -1,6 +1,5 @@
 """Turning a launch's arguments into what a simulated kernel is given."""
 
-import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -25,17 +24,34 @@ def _as_numpy(value: Any) -> np.ndarray | None:
     return np.asarray(value) if hasattr(value, "__array_interface__") else None
 
 
-def map_leaves(name: str, value: Any, change: Callable[[str, Any], Any]) -> Any:
-    """Rebuild an argument, through its tuples and tensor maps, with `change` of each leaf."""
+@dataclasses.dataclass(frozen=True)
+class TensorMap:
+    """A tensor map in a kernel. One in a table has the blocks that have acquired it, else None."""
+
+    array: Array
+    box: tuple[int, ...]
+    swizzle: int
+    acquired_by: set[int] | None
+
+
+def map_leaves(
+    name: str, value: Any, change: Callable[[str, Any], Any], is_in_table: bool = False
+) -> Any:
+    """Rebuild an argument, through tuples, tables and tensor maps, with `change` of each leaf."""
+    kind = type(value).__name__  # By name, because `cutlass_edu.runtime` stands on this package.
+    if kind == "ArgumentTable":
+        return map_leaves(name, value.rows, change, True)
+    if kind == "TensorMap":
+        acquired_by: set[int] | None = set() if is_in_table else None
+        return TensorMap(change(name, value.array), value.box, value.swizzle, acquired_by)
     if isinstance(value, tuple):
         labels = [f".{field}" for field in getattr(value, "_fields", ())]
         labels = labels or [f"[{position}]" for position in range(len(value))]
-        members = [map_leaves(name + x, y, change) for x, y in zip(labels, value, strict=True)]
+        members = [
+            map_leaves(name + label, member, change, is_in_table)
+            for label, member in zip(labels, value, strict=True)
+        ]
         return getattr(type(value), "_make", tuple)(members)
-    if dataclasses.is_dataclass(value) and hasattr(value, "array"):
-        holder = copy.copy(value)
-        object.__setattr__(holder, "array", map_leaves(name, value.array, change))
-        return holder
     return change(name, value)
 
 

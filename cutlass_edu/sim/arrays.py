@@ -225,7 +225,7 @@ class Vector(Array):
 
     def __setitem__(self, i: Any, value: Any) -> None:
         try:
-            if i >= 0:
+            if i >= 0 and len(now.log) < LONG_LOG:
                 self.data[i], frame = value, _getframe(1)
                 site = site_fields[id(frame.f_code) + frame.f_lasti]
                 return now.log.append(site + self._store + i * self.strides[0])
@@ -262,7 +262,7 @@ class Matrix(Array):
     def __setitem__(self, index: Any, value: Any) -> None:
         try:
             i, j = index
-            if i >= 0 and j >= 0:
+            if i >= 0 and j >= 0 and len(now.log) < LONG_LOG:
                 self.data[index], frame = value, _getframe(1)
                 site = site_fields[id(frame.f_code) + frame.f_lasti]
                 down, across = self.strides

@@ -65,7 +65,7 @@ def update(array: Any, index: Any, change: Callable[[Any], Any]) -> Any:
         launch.poll(record)
     else:
         now.log.append(record)
-        launch.has_progressed |= not is_unchanged
+        launch.changes += not is_unchanged
     thread.last_poll = record, old, len(now.log)
     return old
 

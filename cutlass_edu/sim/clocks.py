@@ -5,6 +5,7 @@ One access is ordered before another if the second's clock has reached the first
 never change, so all the threads that leave a barrier share one.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -19,16 +20,22 @@ how far others have run, whether or not their writes are seen (see `relaxed`).""
 Stamp = tuple["Clock", int, int, int, int]
 """What an agent hands on: its clock, its number, its group's size, its epoch, its fenced epoch."""
 
+_serials = itertools.count()
+
 
 class Clock:
     """For each group of agents, the last epoch of each that is known to be over."""
 
-    __slots__ = ("_covers", "_fenced", "_joined", "epochs", "number")
+    __slots__ = ("_covers", "_fenced", "_joined", "_serial", "epochs", "number")
 
     def __init__(self, epochs: dict[int, np.ndarray], covers: Iterable["Clock"] = ()) -> None:
         self.epochs = epochs
         self.number = -1  # Its place in the trace, once an access has been made under it.
-        self._covers = {self, *covers}
+        self._serial = next(_serials)
+        self._covers = {
+            self._serial,
+            *(clock._serial for clock in covers),
+        }  # Known to know no more.
         self._joined: tuple[Clock, Clock] | None = None
         self._fenced: Clock | None = None
 
@@ -39,9 +46,9 @@ class Clock:
 
     def join(self, other: "Clock") -> "Clock":
         """All that either knows."""
-        if self in other._covers:
+        if self._serial in other._covers:
             return other
-        if other in self._covers:
+        if other._serial in self._covers:
             return self
         if self._joined is None or self._joined[0] is not other:
             self._joined = other, Clock(_latest([self, other]), [self, other])
@@ -83,6 +90,11 @@ def merge(stamps: Sequence[Stamp], before: Clock | None = None) -> Clock:
             np.maximum.at(row, slots[members], time[members])
         epochs[group] = rows
     return Clock(epochs, clocks)
+
+
+def finished(agent: int, epoch: int) -> Clock:
+    """A clock that knows only that an engine has got so far."""
+    return merge([(Clock({}), agent, 1, epoch, 0)])
 
 
 def common(clocks: Iterable[Clock]) -> Clock:

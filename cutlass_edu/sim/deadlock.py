@@ -13,9 +13,10 @@ from cutlass_edu.sim.errors import (
 )
 from cutlass_edu.sim.meetings import Meeting
 from cutlass_edu.sim.source import call_stack
-from cutlass_edu.sim.threads import Block, Thread
+from cutlass_edu.sim.threads import Thread
 
 MAX_WITNESSES = 6
+MAX_THREADS_LISTED = 4096
 
 _ENDLESS = (
     "Nobody who can still run will change it. Check the value that the loop waits for, and that "
@@ -36,21 +37,28 @@ _STUCK = (
 )
 
 
-def explain(blocks: list[Block], is_spinning: bool, is_crowded: bool) -> DeadlockError:
-    """The error for resident blocks whose threads are all asleep."""
-    sleepers = [thread for block in blocks for thread in block.threads if not thread.has_exited]
+def explain_waits(threads: list[Thread]) -> DeadlockError:
+    """The error for a cluster whose threads have all exited or gone to sleep."""
+    reasons = [thread.waiting_for for thread in threads if not thread.has_exited]
+    if all(isinstance(reason, Meeting) for reason in reasons):
+        summary = f"not every thread reaches {reasons[0].name}"
+        return DivergenceError(summary, _witnesses(threads), _DIVERGENT)
+    return DeadlockError("deadlock: every thread is waiting", _witnesses(threads), _STUCK)
+
+
+def explain_spin(threads: list[Thread], is_crowded: bool) -> DeadlockError:
+    """The error for loops that nobody is left to end."""
+    return DeadlockError("endless spin", _witnesses(threads), _ENDLESS + _CROWDED * is_crowded)
+
+
+def _witnesses(threads: list[Thread]) -> list[Witness]:
+    sleepers = [thread for thread in threads if not thread.has_exited][:MAX_THREADS_LISTED]
     groups = defaultdict(list)
     for thread in sleepers:
         groups[str(thread.waiting_for), tuple(call_stack(thread.greenlet.gr_frame))].append(thread)
     # Whoever waits at a barrier is usually held up by somebody else, so those come last.
     ordered = sorted(groups.items(), key=lambda item: isinstance(item[1][0].waiting_for, Meeting))
-    witnesses = [_witness(threads, *key) for key, threads in ordered[:MAX_WITNESSES]]
-    if is_spinning:
-        return DeadlockError("endless spin", witnesses, _ENDLESS + _CROWDED * is_crowded)
-    if all(isinstance(thread.waiting_for, Meeting) for thread in sleepers):
-        summary = f"not every thread reaches {sleepers[0].waiting_for.name}"
-        return DivergenceError(summary, witnesses, _DIVERGENT)
-    return DeadlockError("deadlock: every thread is waiting", witnesses, _STUCK)
+    return [_witness(group, *key) for key, group in ordered[:MAX_WITNESSES]]
 
 
 def _witness(threads: list[Thread], reason: str, stack: tuple) -> Witness:

@@ -1,4 +1,4 @@
-"""Words for what the race finder finds. Each function takes two records and their segments."""
+"""Words for what the race finder finds. Each function takes records and their segments."""
 
 import numpy as np
 
@@ -124,4 +124,14 @@ def unwritten(records: list[int], segments: np.ndarray) -> UninitializedError:
         _witnesses(records, segments)[:1],
         "Shared memory starts with whatever the last block left there. Write every element that "
         "is read: where a guard skips a load at the edge of a matrix, store a zero instead.",
+    )
+
+
+def too_early(records: list[int], segments: np.ndarray) -> RaceError:
+    """A dependent launch's access to global memory, before it has waited."""
+    return RaceError(
+        f"race with the previous kernel on {describe(records[0])}",
+        _witnesses(records, segments),
+        "A dependent launch may start while the kernel before it still runs. Call "
+        "wait_for_previous_kernel() before touching global memory.",
     )

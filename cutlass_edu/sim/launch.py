@@ -16,7 +16,7 @@ from cutlass_edu.sim.memory import GlobalMemory
 from cutlass_edu.sim.progress import check_threads
 from cutlass_edu.sim.rebind import Rebinder
 from cutlass_edu.sim.report import Report, report_of
-from cutlass_edu.sim.scheduler import Scheduler
+from cutlass_edu.sim.scheduler import Options, Scheduler
 from cutlass_edu.sim.state import now
 
 _one_at_a_time = threading.RLock()
@@ -64,6 +64,7 @@ def run(
     *args: Any,
     shared_bytes: int = 0,
     cluster: Extents = 1,
+    dependent: bool = False,
     arch: str = "sm_90",
     seed: int | None = None,
     trace: bool = False,
@@ -80,6 +81,7 @@ def run(
             (named) tuples of those.
         shared_bytes: Dynamic shared memory for each block.
         cluster: The number of blocks in a cluster.
+        dependent: Take the previous kernel to be running still, as `launch` would let it be.
         arch: The architecture, which decides the instructions and the shared memory on offer.
         seed: Shuffles the order in which threads and blocks run. With None they run in order.
         trace: Keep every access, in the report's ``accesses``.
@@ -112,7 +114,8 @@ def run(
     for _, wants_trace, default_seed in reversed(_listeners.open):
         trace, seed = trace or wants_trace, default_seed if seed is None else seed
 
-    with _one_at_a_time, _running(function.__name__, geometry, memory, seed, check_races, trace):
+    options = Options(seed, check_races, trace, dependent)
+    with _one_at_a_time, _running(function.__name__, geometry, memory, options):
         rebind = Rebinder()
         place = partial(arguments.for_kernel, memory=memory, rebind=rebind)
         values = [arguments.map_leaves(*pair, place) for pair in zip(names, args, strict=True)]

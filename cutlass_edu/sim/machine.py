@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cutlass_edu.sim.arrays import Array
+from cutlass_edu.sim.arrays import LONG_LOG, Array
 from cutlass_edu.sim.copies import (
     CHUNK,
     bulk_load,
@@ -19,7 +19,7 @@ from cutlass_edu.sim.copies import (
     proxy_fence,
 )
 from cutlass_edu.sim.cuda import dynamic_shared_array
-from cutlass_edu.sim.errors import MisalignedError, UnsupportedError, fault
+from cutlass_edu.sim.errors import MisalignedError, RaceError, UnsupportedError, fault
 from cutlass_edu.sim.mbarriers import fence_set_up as fence_mbarriers
 from cutlass_edu.sim.mbarriers import find as mbarrier
 from cutlass_edu.sim.mbarriers import set_up as make_mbarrier
@@ -36,12 +36,42 @@ from cutlass_edu.sim.state import current_thread, now
 from cutlass_edu.sim.tensor_cores import count_mma, fence_accumulators, tensor_core
 
 __all__ = [
-    "CHUNK", "GLOBAL", "SHARED", "Operation", "bulk_load", "bulk_store", "bulk_store_groups",
-    "cluster_barrier", "cluster_rank", "count_mma", "cp_async", "cp_async_groups", "current_sm",
-    "dynamic_shared_array", "fence_accumulators", "fence_mbarriers", "lane", "load", "local_array",
-    "make_mbarrier", "mbarrier", "named_barrier", "proxy_fence", "read", "require_alignment",
-    "require_sm", "shared_offset", "skip", "store", "tensor_core", "warp_collective",
-    "warpgroup_collective", "write",
+    "CHUNK",
+    "GLOBAL",
+    "SHARED",
+    "Operation",
+    "acquire_tensor_map",
+    "bulk_load",
+    "bulk_store",
+    "bulk_store_groups",
+    "cluster_barrier",
+    "cluster_rank",
+    "count_mma",
+    "cp_async",
+    "cp_async_groups",
+    "current_sm",
+    "dynamic_shared_array",
+    "fence_accumulators",
+    "fence_mbarriers",
+    "lane",
+    "load",
+    "local_array",
+    "make_mbarrier",
+    "mbarrier",
+    "named_barrier",
+    "proxy_fence",
+    "read",
+    "require_acquired",
+    "require_alignment",
+    "require_sm",
+    "shared_offset",
+    "skip",
+    "store",
+    "tensor_core",
+    "wait_for_previous_kernel",
+    "warp_collective",
+    "warpgroup_collective",
+    "write",
 ]  # fmt: skip
 
 GLOBAL = 0
@@ -57,6 +87,28 @@ def lane() -> int:
 def cluster_rank() -> int:
     """The running block's number in its cluster."""
     return current_thread().block.rank
+
+
+def wait_for_previous_kernel() -> None:
+    """Put the running thread after the whole of the kernel before."""
+    current_thread().acquire(now.launch.after_previous_kernel)
+
+
+def acquire_tensor_map(tensor_map: Any) -> None:
+    """Let the running block's copies use a tensor map that lies in global memory."""
+    if tensor_map.acquired_by is not None:
+        tensor_map.acquired_by.add(now.thread.block.number)
+
+
+def require_acquired(tensor_map: Any) -> None:
+    """Refuse a tensor map of which the copy engine may hold a stale copy."""
+    if tensor_map.acquired_by is not None and now.thread.block.number not in tensor_map.acquired_by:
+        raise fault(
+            RaceError,
+            f"the tensor map of {tensor_map.array.name} lies in global memory, and may be stale",
+            "uses it",
+            "Call tensor_map_acquire() on it first, once in each block.",
+        )
 
 
 def current_sm() -> int:
@@ -93,6 +145,8 @@ def _locate(space: int, array: Array, index: Any, nbytes: int, operation: Operat
         raise ValueError(f"one access moves 1, 2, 4, 8 or 16 bytes, not {nbytes}")
     address = array.locate_bytes(index, nbytes, nbytes)
     now.log.append(here() + _TAGS[operation, nbytes] + address)
+    if len(now.log) > LONG_LOG:
+        now.launch.check_for_spin()
     return address - array.region.address
 
 

@@ -60,15 +60,11 @@ class Progress:
         self._width = 0
 
     def advance(self, blocks: int, accesses: int) -> None:
-        """Count blocks as done, after so many accesses in all."""
+        """Count more blocks as done, after so many accesses in all. Redraw once a second."""
         self._done += blocks
-        forecast = accesses * self._blocks // self._done
+        forecast = accesses * self._blocks // self._done if blocks else accesses
         if forecast > limits.accesses:
-            _require(forecast, "accesses", f"a launch of about {forecast:,} memory accesses")
-        self.show()
-
-    def show(self) -> None:
-        """Rewrite the line, at most once a second."""
+            _require(forecast, "accesses", f"a launch of {forecast:,} memory accesses or so")
         if (seconds := time.monotonic() - self._started) < self._next_update:
             return
         self._next_update = seconds + 1

@@ -18,8 +18,9 @@ from cutlass_edu.sim.trace import NOTHING, Accesses, Trace, concatenate
 class RaceFinder:
     """Checks shared memory as the launch goes along, and global memory at its end."""
 
-    def __init__(self, trace: Trace, memory: GlobalMemory) -> None:
+    def __init__(self, trace: Trace, memory: GlobalMemory, previous_kernel: int | None) -> None:
         self._trace, self._memory = trace, memory
+        self._previous_kernel = previous_kernel  # Its agent, if it may still be running.
         self._global: list[Accesses] = []
         self._shared: list[Accesses] = []
         self._carried = NOTHING  # Each address's last write, and the reads since.
@@ -30,6 +31,8 @@ class RaceFinder:
         is_shared = r.is_shared(batch.records)
         self._global.append(batch.where(~is_shared))
         self._shared.append(batch.where(is_shared))
+        if self._previous_kernel is not None:
+            self._check_after(self._previous_kernel, self._global[-1])
         if sum(len(each.records) for each in self._shared) >= len(self._carried.records):
             live = self._check(concatenate([self._carried, *self._shared]))
             self._carried = live.where(np.isin(r.window_of(live.records), list(running_blocks)))
@@ -48,6 +51,15 @@ class RaceFinder:
             batch.where(is_written[self._memory.allocation_numbers(r.address_of(batch.records))])
             for batch in self._global
         ]))  # fmt: skip
+
+    def _check_after(self, agent: int, accesses: Accesses) -> None:
+        segments, firsts = np.unique(accesses.segments, return_index=True)
+        if len(segments):
+            clocks = self._trace.segments()["clock"][segments]
+            known = self._trace.epochs_known(clocks, np.full(len(clocks), agent), SEEN)
+            if len(early := firsts[known == 0][:1]):
+                records, segments = accesses.where(early)
+                raise diagnosis.too_early(records.tolist(), self._trace.segments()[segments])
 
     def _check(self, accesses: Accesses) -> Accesses:
         """Raise the earliest fault, or give the accesses that later ones could still race with."""

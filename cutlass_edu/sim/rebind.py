@@ -187,7 +187,7 @@ class Rebinder:
         self._made[id(original), False] = original, function  # First, in case it calls itself.
 
         names = {name for each in _nested(code) for name in each.co_names}
-        sized = "view" in names
+        sized = not names.isdisjoint(("view", *scalars.BIT_FUNCTIONS))
         scope.update({name: self(known[name], sized) for name in names & known.keys()})
         for cell, old in zip(cells, original.__closure__ or (), strict=True):
             cell.cell_contents = self(old.cell_contents, sized)

@@ -253,7 +253,8 @@ def _accesses(launch: Scheduler, sites: list[Site]) -> np.recarray | None:
         holders[(is_shared == shared) & (low <= addresses) & (addresses < high)] = number
 
     columns = {
-        "block": agents >> SLOT_BITS, "thread": threads, "warp": threads // 32, "lane": threads % 32,
+        "block": agents >> SLOT_BITS, "thread": threads,
+        "warp": threads // 32, "lane": threads % 32,
         "line": np.array([site.line for site in sites], int)[r.site_of(records)],
         "request": np.cumsum(np.diff(requests, prepend=-1) != 0) - 1,
         "space": np.where(is_shared, "shared", "global"),

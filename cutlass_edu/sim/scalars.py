@@ -39,7 +39,7 @@ def converter(dtype: np.dtype) -> Callable[[Any], Any]:
 
 
 class _SizedInteger(int):
-    """The result of a cast in a function that calls ``view``, which needs to know the size."""
+    """The result of a cast in a function that calls ``view`` or ``clz``, which need its size."""
 
     dtype: np.dtype
 

@@ -16,65 +16,58 @@ from greenlet import getcurrent, greenlet
 
 from cutlass_edu.sim import deadlock, records
 from cutlass_edu.sim.arrays import LONG_LOG
+from cutlass_edu.sim.clocks import SLOT_BITS, finished
 from cutlass_edu.sim.counts import Counter
-from cutlass_edu.sim.diagnosis import describe
-from cutlass_edu.sim.errors import KernelError
+from cutlass_edu.sim.errors import KernelError, TooLargeError
 from cutlass_edu.sim.hardware import Geometry
 from cutlass_edu.sim.memory import GlobalMemory, SharedMemory, SharedPlan
 from cutlass_edu.sim.progress import Progress
 from cutlass_edu.sim.races import RaceFinder
-from cutlass_edu.sim.source import here
+from cutlass_edu.sim.spins import next_spin
 from cutlass_edu.sim.state import now
 from cutlass_edu.sim.threads import Block, Cluster, Dim3, Thread
 from cutlass_edu.sim.timeline import Timeline
 from cutlass_edu.sim.trace import Trace
 
-PATIENCE = 50_000
-"""How many polls may find nothing new, with nobody else able to run, before a spin is endless."""
-
-_POLLS_PER_LONG_LOG = 200
+_POLLS_PER_LONG_LOG = 400
 _ADDRESSES_IN_A_SPIN = 4
 
 
 @dataclass(frozen=True)
-class Polling:
-    """What a thread waits for when it reads one place over and over."""
+class Options:
+    """What `run` was asked for."""
 
-    record: int
-
-    def __str__(self) -> str:
-        return f"a change in {describe(self.record)}"
+    seed: int | None
+    check_races: bool
+    trace: bool
+    dependent: bool
 
 
 class Scheduler:
     """One launch: its threads, its memory, and what is being learnt about them."""
 
     def __init__(
-        self,
-        name: str,
-        geometry: Geometry,
-        memory: GlobalMemory,
-        seed: int | None,
-        check_races: bool,
-        keep_accesses: bool,
+        self, name: str, geometry: Geometry, memory: GlobalMemory, options: Options
     ) -> None:
         self.geometry, self.grid, self.block = geometry, geometry.grid, geometry.block
         self.thread_indexes = [self.block.position(i) for i in range(self.block.size)]
         self.memory, self.shared_plan = memory, SharedPlan(geometry.shared_bytes)
         self.trace, self.timeline = Trace(), Timeline()
-        self.counter = Counter(self.trace, keep_accesses)
+        self.counter = Counter(self.trace, options.trace)
         self.rounds = itertools.count()
         self.engine_groups = itertools.count(records.MAX_BLOCKS)
         self.mailboxes: dict[int, Any] = {}  # By address: the clocks that atomics have left there.
-        self.has_progressed = False
-        self._races = RaceFinder(self.trace, memory) if check_races else None
+        self.changes = 0  # Whatever could end a spin: atomics that change a value, and exits.
+        self.previous_kernel = next(self.engine_groups) << SLOT_BITS
+        self.after_previous_kernel = finished(self.previous_kernel, 1)
+        overlaps = self.previous_kernel if options.dependent else None
+        self._races = RaceFinder(self.trace, memory, overlaps) if options.check_races else None
         self._progress = Progress(name, self.grid.size)
-        self._random = None if seed is None else random.Random(seed)
+        self._random = None if options.seed is None else random.Random(options.seed)
         self._unstarted = self._cluster_order()
         self._resident: list[Cluster] = []
         self._ready: deque[Thread] = deque()
         self._pollers: list[Thread] = []
-        self._fruitless_polls = 0
         self._hub = getcurrent()
         self._workers: list[greenlet] = []
         self._idle_workers: list[greenlet] = []
@@ -143,16 +136,17 @@ class Scheduler:
 
     def poll(self, record: int, count: int = 1) -> None:
         """The running thread has read the same thing again, so let everyone else go first."""
-        self._fruitless_polls += count
-        self._pollers.append(now.thread)
-        self.sleep(now.thread, Polling(record))
+        thread = now.thread
+        thread.spin = next_spin(thread.spin, record, self.changes, count)
+        self._pollers.append(thread)
+        self.sleep(thread, thread.spin)
 
     def check_for_spin(self) -> None:
         """The running thread has logged a great deal without a pause."""
-        recent = set(now.log[-LONG_LOG // 2 :])
+        recent = set(now.log[-LONG_LOG // 8 :])
         now.thread.end_segment()
         if len(recent) <= _ADDRESSES_IN_A_SPIN:
-            self.poll(here() + records.address_of(min(recent)), _POLLS_PER_LONG_LOG)
+            self.poll(min(recent), _POLLS_PER_LONG_LOG)
 
     def _find_work(self) -> bool:
         """Nobody can run. Say whether that can be mended, or raise if the grid is not done."""
@@ -162,17 +156,21 @@ class Scheduler:
                 meeting.excuse_absent()
         if self._ready:
             return True
-        if self.has_progressed:
-            self._fruitless_polls, self.has_progressed = 0, False
-        elif self._start_cluster():
-            return True
-        if self._pollers and self._fruitless_polls < PATIENCE:
-            pollers, self._pollers = self._pollers, []
-            self.wake(pollers)
-        elif not self._start_cluster() and self._resident:
-            is_crowded = next(self._unstarted, None) is not None
-            raise deadlock.explain(self._resident_blocks(), bool(self._pollers), is_crowded)
-        return bool(self._ready)
+        polling = {thread.block.cluster for thread in self._pollers}
+        if stuck := [cluster for cluster in self._resident if cluster not in polling]:
+            raise deadlock.explain_waits(stuck[0].threads)  # No other block can help these.
+        spins = [thread.spin for thread in self._pollers]
+        if all(spin.changes == self.changes for spin in spins):
+            wants_others = not spins or not all(records.is_shared(spin.record) for spin in spins)
+            if wants_others and self._start_cluster():
+                return True
+            if spins and all(spin.is_endless for spin in spins):
+                is_crowded = wants_others and next(self._unstarted, None) is not None
+                threads = [thread for cluster in self._resident for thread in cluster.threads]
+                raise deadlock.explain_spin(threads, is_crowded)
+        pollers, self._pollers = self._pollers, []
+        self.wake(pollers)
+        return bool(pollers)
 
     def _resident_blocks(self) -> list[Block]:
         return [block for cluster in self._resident for block in cluster.blocks]
@@ -201,7 +199,8 @@ class Scheduler:
 
     def _exit(self, thread: Thread) -> None:
         thread.end_segment()
-        thread.has_exited = self.has_progressed = True
+        thread.has_exited = True
+        self.changes += 1
         cluster = thread.block.cluster
         cluster.running -= 1
         if not cluster.running:
@@ -218,7 +217,7 @@ class Scheduler:
             self._races.add(batch, [block.number for block in blocks])
         running = (thread for block in blocks for thread in block.threads if not thread.has_exited)
         self.counter.add(batch, {thread.round for thread in running})
-        self._progress.show()
+        self._progress.advance(0, self.trace.total)
         self._is_inspecting = False
 
     def _finish_trace(self) -> None:
@@ -229,7 +228,7 @@ class Scheduler:
 
     def _look_for_a_cause(self, error: Exception) -> None:
         """A race can feed a thread nonsense that then fails in some other way. Report the race."""
-        if self._is_inspecting or not self._races:
+        if self._is_inspecting or not self._races or isinstance(error, TooLargeError):
             return
         try:
             for block in self._resident_blocks():

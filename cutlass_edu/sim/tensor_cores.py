@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cutlass_edu.sim import registers
-from cutlass_edu.sim.clocks import SLOT_BITS, Clock, common, merge
+from cutlass_edu.sim.clocks import SLOT_BITS, common, finished
 from cutlass_edu.sim.copies import CHUNK, chunk_records, shared_chunks
 from cutlass_edu.sim.errors import RaceError, fault
 from cutlass_edu.sim.records import Operation
@@ -61,7 +61,7 @@ class TensorCore:
     def accumulate(
         self, fragments: list[np.ndarray], step: Callable[[np.ndarray], np.ndarray], depth: int
     ) -> None:
-        """Start replacing an accumulator, as an array of (thread, register), with ``step`` of it."""
+        """Start replacing the sums, as an array by (thread, register), with ``step`` of them."""
         key = fragments[0].__array_interface__["data"][0], fragments[0].size
         self._require_fence(fragments)
         if key not in self._sums:
@@ -108,7 +108,7 @@ class TensorCore:
             for fragment, values in zip(sums.fragments, sums.values, strict=True):
                 np.asarray(fragment)[...] = values.reshape(fragment.shape)
                 registers.owner_of(fragment).in_flight -= 1
-        clock, site = merge([(Clock({}), self._agent, 1, group, 0)]), here()
+        clock, site = finished(self._agent, group), here()
         for thread in self._threads:
             thread.acquire(clock)
             now.launch.timeline.wait(thread, "wgmma", done_at, site)

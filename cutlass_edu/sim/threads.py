@@ -115,6 +115,7 @@ class Thread:
     fence_stamps: tuple[Stamp | None, Stamp | None] = (None, None)  # For its block; for the GPU.
     overheard: dict[int | None, Clock] | None = None  # From atomics; its own at the next fence.
     last_poll: Any = None
+    spin: Any = None
 
     def __init__(self, block: Block, number: int, clock: Clock, first_round: int) -> None:
         self.block, self.number, self.lane = block, number, number % WARP_SIZE

@@ -105,10 +105,11 @@ class Trace:
         is_ordered = is_own & (end <= table["fenced" if row else "start"][second])
         if len(asked := np.flatnonzero(~is_ordered)):
             clocks = table["clock"][second[asked]]
-            is_ordered[asked] = self._epochs_known(clocks, agent[asked], row) >= end[asked]
+            is_ordered[asked] = self.epochs_known(clocks, agent[asked], row) >= end[asked]
         return is_ordered
 
-    def _epochs_known(self, clocks: np.ndarray, agents: np.ndarray, row: int) -> np.ndarray:
+    def epochs_known(self, clocks: np.ndarray, agents: np.ndarray, row: int) -> np.ndarray:
+        """For pairs of a clock's number and an agent, the last epoch that the clock knows."""
         groups, slots = agents >> SLOT_BITS, agents & (1 << SLOT_BITS) - 1
         keys, which = np.unique(clocks << 32 | groups, return_inverse=True)
         found = [self._clocks[key >> 32].epochs.get(key & 0xFFFFFFFF) for key in keys.tolist()]

@@ -1,0 +1,64 @@
+"""Telling a thread that waits in a loop from one that is merely busy."""
+
+import sys
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.sim.arrays import Array
+from cutlass_edu.sim.diagnosis import describe
+from cutlass_edu.sim.source import kernel_code
+
+PATIENCE = 100_000
+"""How often a loop that counts may find nothing new, with nobody else able to run."""
+
+
+@dataclass(frozen=True)
+class Spin:
+    """A thread that keeps reading one place, and finding the same there.
+
+    Attributes:
+        record: What it reads.
+        changes: How many atomics and exits had changed anything by then.
+        variables: The values of its variables.
+        polls: How often it has looked since the last change.
+        is_endless: Whether only somebody else can get it out.
+    """
+
+    record: int
+    changes: int
+    variables: list[Any]
+    polls: int
+    is_endless: bool
+
+    def __str__(self) -> str:
+        return f"a change in {describe(self.record)}"
+
+
+def next_spin(last: Spin | None, record: int, changes: int, polls: int) -> Spin:
+    """The running thread's state after more polls. With the same variables, it is going nowhere."""
+    variables = _variables(sys._getframe())
+    if last is None or last.changes != changes:
+        return Spin(record, changes, variables, polls, False)
+    polls += last.polls
+    is_repeat = (record, variables) == (last.record, last.variables)
+    return Spin(record, changes, variables, polls, is_repeat or polls >= PATIENCE)
+
+
+def _variables(frame: FrameType | None) -> list[Any]:
+    values = []
+    while frame is not None:
+        if id(frame.f_code) in kernel_code:
+            values += map(_comparable, frame.f_locals.values())
+        frame = frame.f_back
+    return values
+
+
+def _comparable(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_comparable, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tobytes()
+    return value.address if isinstance(value, Array) else value
