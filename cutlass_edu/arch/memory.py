@@ -179,7 +179,7 @@ def stmatrix(array: SharedArray, index: Index, fragment: Reads, transpose: Stati
 
     rows = machine.warp_collective("stmatrix", fragment.tobytes(), collect)
     if lane < 8 * count:
-        machine.write(SHARED, array, index, 16, Operation.STMATRIX)[:] = rows[16 * lane :][:16]
+        machine.write(SHARED, array, index, rows[16 * lane : 16 * lane + 16], Operation.STMATRIX)
 
 
 def _cp_async_ptx(nbytes: int, valid_bytes: int | None) -> str:

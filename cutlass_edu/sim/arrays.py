@@ -6,11 +6,10 @@ from sys import _getframe
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from cutlass_edu.sim.errors import MisalignedError, OutOfBoundsError, UnsupportedError, fault
 from cutlass_edu.sim.memory import Region
-from cutlass_edu.sim.records import SHARED, Operation, tag
+from cutlass_edu.sim.records import SHARED, TAGS, Operation
 from cutlass_edu.sim.scalars import as_dtype, converter
 from cutlass_edu.sim.source import here, site_fields
 from cutlass_edu.sim.state import now
@@ -18,6 +17,8 @@ from cutlass_edu.sim.state import now
 LONG_LOG = 4096
 """A thread that logs this many accesses without a pause is asked whether it is spinning."""
 
+_LOADS, _STORES = TAGS[Operation.LOAD], TAGS[Operation.STORE]
+_RANGES = {slice, type(...)}
 _UNUSUAL = (TypeError, ValueError, LookupError, OverflowError)
 
 
@@ -25,7 +26,7 @@ class Array:
     """A NumPy view of simulated memory, with the address of its first element."""
 
     __slots__ = (
-        "_bounds", "_get", "_load", "_store", "address", "data", "dtype", "itemsize", "name",
+        "_end", "_get", "_load", "_store", "address", "data", "dtype", "itemsize", "name",
         "ndim", "region", "shape", "size", "strides",
     )  # fmt: skip
 
@@ -35,9 +36,9 @@ class Array:
         self.ndim, self.size, self.itemsize = data.ndim, data.size, data.itemsize
         # Integers come out as Python's, which never overflow; floats keep their precision.
         self._get: Callable = data.item if data.dtype.kind in "iub" else data.__getitem__
-        self._load = address + tag(Operation.LOAD, data.itemsize)
-        self._store = address + tag(Operation.STORE, data.itemsize)
-        self._bounds: tuple[int, int] | None = None
+        self._load = address + _LOADS[data.itemsize]
+        self._store = address + _STORES[data.itemsize]
+        self._end = 0
 
     @property
     def is_shared(self) -> bool:
@@ -62,24 +63,25 @@ class Array:
         address = self.locate(index)
         if address % alignment:
             raise self._misaligned(index, address, alignment)
-        if nbytes > self.itemsize and address + nbytes > (self._bounds or self.bounds())[1]:
+        if nbytes > self.itemsize and address + nbytes > (self._end or self.end()):
             raise fault(
                 OutOfBoundsError,
                 f"{nbytes} bytes from {self.spell(index)} run past the end of the array, whose "
                 f"shape is {self.shape}",
-                f"goes {address + nbytes - self.bounds()[1]} bytes too far",
+                f"goes {address + nbytes - self.end()} bytes too far",
                 "A wide access needs all of its elements to exist. Guard on the last of them, and "
                 "move the remainder one element at a time.",
             )
         return address
 
-    def bounds(self) -> tuple[int, int]:
-        """The lowest address of any element, and the address just past the highest."""
-        if self._bounds is None:
-            low, high = byte_bounds(self.data)
-            shift = self.address - self.data.__array_interface__["data"][0]
-            self._bounds = low + shift, high + shift
-        return self._bounds
+    def end(self) -> int:
+        """The address just past its highest element."""
+        if not self._end:
+            reach = sum(
+                max((n - 1) * step, 0) for n, step in zip(self.shape, self.strides, strict=True)
+            )
+            self._end = self.address + reach + self.itemsize
+        return self._end
 
     def spell(self, index: Any) -> str:
         """An element as it would be written, with numbers for its indexes."""
@@ -108,7 +110,7 @@ class Array:
 
     def _is_element(self, index: Any) -> bool:
         index = index if type(index) is tuple else (index,)
-        return len(index) == self.ndim and not any(i is ... or type(i) is slice for i in index)
+        return len(index) == self.ndim and _RANGES.isdisjoint(map(type, index))
 
     def _note(self, record: int) -> None:
         now.log.append(here() + record)

@@ -14,7 +14,7 @@ from cutlass_edu.sim import mbarriers
 from cutlass_edu.sim.arrays import Array
 from cutlass_edu.sim.errors import OutOfBoundsError, RaceError, fault
 from cutlass_edu.sim.memory import SHARED_BASE
-from cutlass_edu.sim.records import Operation, tag
+from cutlass_edu.sim.records import TAGS, Operation, tag
 from cutlass_edu.sim.source import here, lookup
 from cutlass_edu.sim.state import now
 from cutlass_edu.sim.threads import WARP_SIZE, Block, Thread
@@ -23,6 +23,8 @@ from cutlass_edu.sim.trace import UNFINISHED
 
 CHUNK = 16
 """TMA and wgmma move memory in aligned chunks of this many bytes."""
+
+_READS, _WRITES = TAGS[Operation.CP_ASYNC_READ], TAGS[Operation.CP_ASYNC_WRITE]
 
 
 class Groups:
@@ -74,7 +76,7 @@ def cp_async(
     shared: Array, index: Any, source: Array, source_index: Any, nbytes: int, valid_bytes: int
 ) -> None:
     """Start copying `valid_bytes` to shared memory, and filling up to `nbytes` with zeros."""
-    thread, site, groups = now.thread, here(), cp_async_groups()
+    thread, site, groups = now.thread, here(3), cp_async_groups()
     if not 0 <= valid_bytes <= nbytes:
         summary = f"a cp.async of {nbytes} bytes cannot read {valid_bytes}"
         raise fault(OutOfBoundsError, summary, "starts it", f"Clamp valid_bytes to 0..{nbytes}.")
@@ -90,8 +92,8 @@ def cp_async(
         ]
     if valid_bytes < nbytes:
         shared.region.data[start + valid_bytes : start + nbytes] = 0
-    groups.log.append(site + tag(Operation.CP_ASYNC_READ, valid_bytes and nbytes) + origin)
-    groups.log.append(site + tag(Operation.CP_ASYNC_WRITE, nbytes) + target)
+    groups.log.append(site + _READS[valid_bytes and nbytes] + origin)
+    groups.log.append(site + _WRITES[nbytes] + target)
     if thread.lane == 0:
         groups.done_at = _occupy_copy_engine("cp.async", WARP_SIZE * nbytes, site)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -35,15 +36,13 @@ class Namespace:
 
 
 class _ThreadIndex:
-    x = property(lambda _: now.thread.index.x)
-    y = property(lambda _: now.thread.index.y)
-    z = property(lambda _: now.thread.index.z)
+    now = now
+    x, y, z = (property(attrgetter(f"now.thread.index.{axis}")) for axis in "xyz")
 
 
 class _BlockIndex:
-    x = property(lambda _: now.thread.block.index.x)
-    y = property(lambda _: now.thread.block.index.y)
-    z = property(lambda _: now.thread.block.index.z)
+    now = now
+    x, y, z = (property(attrgetter(f"now.thread.block.index.{axis}")) for axis in "xyz")
 
 
 def _first(ndim: int, values: tuple[int, int, int]) -> Any:

@@ -29,7 +29,7 @@ from cutlass_edu.sim.meetings import (
     warp_collective,
     warpgroup_collective,
 )
-from cutlass_edu.sim.records import SHARED, Operation, tag
+from cutlass_edu.sim.records import SHARED, TAGS, Operation
 from cutlass_edu.sim.registers import Watched, local_array
 from cutlass_edu.sim.source import here
 from cutlass_edu.sim.state import current_thread, now
@@ -75,8 +75,7 @@ __all__ = [
 ]  # fmt: skip
 
 GLOBAL = 0
-_WIDTHS = (1, 2, 4, 8, 16)
-_TAGS = {(operation, n): tag(operation, n) for operation in Operation for n in _WIDTHS}
+_LOADS, _STORES = TAGS[Operation.LOAD], TAGS[Operation.STORE]
 
 
 def lane() -> int:
@@ -113,7 +112,10 @@ def require_acquired(tensor_map: Any) -> None:
 
 def current_sm() -> int:
     """The simulated architecture, such as 80. Outside a kernel, that of an H100."""
-    return now.launch.geometry.gpu.sm if hasattr(now, "launch") else 90
+    try:
+        return now.launch.geometry.gpu.sm
+    except AttributeError:
+        return 90
 
 
 def require_sm(sm: int, what: str) -> None:
@@ -134,56 +136,53 @@ def require_alignment(address: int, alignment: int, what: str) -> None:
         )
 
 
-def _locate(space: int, array: Array, index: Any, nbytes: int, operation: Operation) -> int:
-    """Check and log an access, and give its offset in the array's region."""
+def _access(space: int, array: Array, index: Any, nbytes: int, tags: dict[int, int]) -> memoryview:
+    """Check and log an access, and give its bytes."""
     if not isinstance(array, Array) or array.address & SHARED != space:
         current_thread()
-        raise TypeError(
-            f"this instruction needs an array in {'shared' if space else 'global'} memory"
-        )
-    if nbytes not in _WIDTHS:
+        where = "shared" if space else "global"
+        raise TypeError(f"this instruction needs an array in {where} memory")
+    if not nbytes or nbytes not in tags:
         raise ValueError(f"one access moves 1, 2, 4, 8 or 16 bytes, not {nbytes}")
-    address = array.locate_bytes(index, nbytes, nbytes)
-    now.log.append(here() + _TAGS[operation, nbytes] + address)
-    if len(now.log) > LONG_LOG:
+    address, log = array.locate_bytes(index, nbytes, nbytes), now.log
+    log.append(here(4) + tags[nbytes] + address)
+    if len(log) > LONG_LOG:
         now.launch.check_for_spin()
-    return address - array.region.address
+    start = address - array.region.address
+    return array.region.bytes[start : start + nbytes]
 
 
-def read(
-    space: int, array: Array, index: Any, nbytes: int, operation: Operation = Operation.LOAD
-) -> memoryview:
+def read(space: int, array: Array, index: Any, nbytes: int, operation: Operation) -> bytes:
     """The bytes from ``array[index]`` on, in `GLOBAL` or `SHARED` memory."""
-    start = _locate(space, array, index, nbytes, operation)
-    return array.region.bytes[start : start + nbytes]
+    return _access(space, array, index, nbytes, TAGS[operation]).tobytes()
 
 
-def write(
-    space: int, array: Array, index: Any, nbytes: int, operation: Operation = Operation.STORE
-) -> memoryview:
-    """The bytes from ``array[index]`` on, for the caller to overwrite."""
-    start = _locate(space, array, index, nbytes, operation)
+def write(space: int, array: Array, index: Any, data: bytes, operation: Operation) -> None:
+    """Put bytes at ``array[index]``."""
+    target = _access(space, array, index, len(data), TAGS[operation])
     array.require_writable()
-    return array.region.bytes[start : start + nbytes]
+    target[:] = data
 
 
 def load(space: int, fragment: np.ndarray, array: Array, index: Any) -> None:
     """Fill a fragment with the bytes from ``array[index]`` on."""
     if type(fragment) is Watched:
         fragment.use(fragment)
-    fragment.data.cast("B")[:] = read(space, array, index, fragment.nbytes)
+    fragment.data.cast("B")[:] = _access(space, array, index, fragment.nbytes, _LOADS)
 
 
 def store(space: int, array: Array, index: Any, fragment: np.ndarray) -> None:
     """Put a fragment's bytes at ``array[index]``."""
     if type(fragment) is Watched:
         fragment.use(fragment)
-    write(space, array, index, fragment.nbytes)[:] = fragment.tobytes()
+    target = _access(space, array, index, fragment.nbytes, _STORES)
+    array.require_writable()
+    target[:] = fragment.tobytes()
 
 
 def skip(operation: Operation) -> None:
     """Note a global access whose guard is false, so that the warp's lanes are counted in step."""
-    now.log.append(here() + tag(operation, 0))
+    now.log.append(here(3) + TAGS[operation][0])
 
 
 def shared_offset(array: Array, index: Any) -> int:

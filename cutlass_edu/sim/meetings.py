@@ -179,7 +179,7 @@ def warp_collective(name: str, operand: Any, work: Callable[[list], Any]) -> Any
         operand: What this lane brings.
         work: A function of the list of operands, by lane.
     """
-    thread, site = now.thread, here()
+    thread, site = now.thread, here(3)
     team = thread.warp
     meeting = team.meetings.get(name) or _collective(team, WARP_SIZE, name, site, work)
     if site != meeting.site:
@@ -189,7 +189,7 @@ def warp_collective(name: str, operand: Any, work: Callable[[list], Any]) -> Any
 
 def warpgroup_collective(name: str, operand: Any, work: Callable[[list], Any]) -> Any:
     """`warp_collective`, for the 128 threads of a warpgroup."""
-    thread, site = now.thread, here()
+    thread, site = now.thread, here(3)
     team = thread.block.warpgroups[thread.number // WARPGROUP_SIZE]
     meeting = team.meetings.get(name) or _collective(team, WARPGROUP_SIZE, name, site, work)
     if site != meeting.site:

@@ -144,6 +144,8 @@ class Rebinder:
         if "meaning" in getattr(value, "__dict__", ()):
             return self._instruction(value)
         if not isinstance(value, type) and hasattr(value, "py_func"):
+            if type(value).__name__ == "Builtin" and value.__name__ in ("unrolled", "rolled"):
+                return range
             return self(value.py_func)
         if _is_from_numba(value):
             return self._from_numba(value)

@@ -53,6 +53,10 @@ def tag(operation: int, nbytes: int) -> int:
     return operation << OPERATION_SHIFT | (nbytes.bit_length() - 1 & SKIPPED) << WIDTH_SHIFT
 
 
+TAGS = {each: {n: tag(each, n) for n in (0, 1, 2, 4, 8, 16)} for each in Operation}
+"""`tag`, looked up by operation and width."""
+
+
 def address_of(record: Any) -> Any:
     """The address of the first byte."""
     return record & (1 << WIDTH_SHIFT) - 1

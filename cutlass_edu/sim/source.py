@@ -79,9 +79,13 @@ def forget_sites() -> None:
     _numbers.clear()
 
 
-def here() -> int:
-    """The site field for the innermost line of the kernel that is running."""
-    frame = sys._getframe(2)
+def here(depth: int = 2) -> int:
+    """The site field for the innermost line of the kernel that is running.
+
+    The search starts `depth` calls up. An instruction's body lies between the kernel and the
+    machine, so the machine's busiest functions start it at 3 or more.
+    """
+    frame = sys._getframe(depth)
     while (code := id(frame.f_code)) not in kernel_code:
         frame = frame.f_back  # type: ignore[assignment]
     try:
