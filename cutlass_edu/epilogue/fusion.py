@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cutlass_edu.arch import constant_load, global_load
 from cutlass_edu.dtypes import ElementType
 from cutlass_edu.epilogue.activations import Activation
@@ -28,6 +30,12 @@ class FusionArguments(NamedTuple):
     scale_a: Any
     scale_b: Any
     aux: Any
+
+
+@device_function
+def _is_below(index: int, extent: int) -> bool:
+    """In 32 bits, which also frees the compiler to fold a constant into the load's own offset."""
+    return bool(np.uint32(index) < np.uint32(extent))
 
 
 @dataclass(frozen=True)
@@ -66,11 +74,12 @@ class Operand(Part):
         for piece in unrolled(len(pieces)):
             first = column + piece * width
             if self.varies_by == "row":
-                constant_load(pieces[piece], array, (0, row, 0), row < rows)
+                constant_load(pieces[piece], array, (0, row, 0), _is_below(row, rows))
             elif self.varies_by == "column":
-                constant_load(pieces[piece], array, (0, 0, first), first < columns)
+                constant_load(pieces[piece], array, (0, 0, first), _is_below(first, columns))
             else:
-                is_wanted = guard & (batch < batches) & (row < rows) & (first < columns)
+                is_row_wanted = guard & _is_below(batch, batches) & _is_below(row, rows)
+                is_wanted = is_row_wanted & _is_below(first, columns)
                 if self.may_be_output:
                     global_load(pieces[piece], array, (batch, row, first), is_wanted)
                 else:
