@@ -14,12 +14,14 @@ from cutlass_edu.runtime.lowering.fragments import FragmentType, allocate
 from cutlass_edu.runtime.lowering.loops import keep_rolled, unroll
 from cutlass_edu.runtime.lowering.shared import view_shared_memory
 from cutlass_edu.runtime.lowering.static import Call, StaticType, bind, resolve_call
+from cutlass_edu.runtime.lowering.subarray import view_from
 from cutlass_edu.runtime.parts import Builtin, DeviceFunction, Part
 
 _BUILTINS: dict[str, Any] = {
     "Fragment": allocate,
     "rolled": keep_rolled,
     "shared_buffer": view_shared_memory,
+    "subarray": view_from,
     "unrolled": unroll,
 }
 """For each `Builtin`, a function from its arguments' types to a `Call`."""

@@ -1,0 +1,49 @@
+"""The simt family: outer products in ordinary arithmetic, for any type on any GPU.
+
+It is the kernel for true f32. Narrower types are widened on their way into shared memory, which is
+slow beside a tensor core, and right on a GPU that has none for them.
+"""
+
+from cutlass_edu.dtypes import F64, ElementType
+from cutlass_edu.kernel import fitting
+from cutlass_edu.kernel.config import GemmConfig
+from cutlass_edu.kernel.problem import Problem
+from cutlass_edu.runtime.arrays import View
+from cutlass_edu.runtime.backend import Backend
+from cutlass_edu.thread.thread_tile import VECTOR_BYTES
+from cutlass_edu.threadblock import DoubleBufferedMainloop, Mainloop
+from cutlass_edu.warp import SharedTile, SimtWarpTile
+from cutlass_edu.warp.simt import LANES_M, LANES_N
+
+_SUM_BYTES = 512  # Half of a thread's registers.
+
+
+def supports(a_type: ElementType, b_type: ElementType, backend: Backend) -> bool:
+    """Whether the two types are summed in the same one. The GPU makes no difference."""
+    return a_type.accumulator is b_type.accumulator
+
+
+def can_read(view: View, element: ElementType, backend: Backend | None = None) -> bool:
+    """Whether an operand of shape (batch, M or N, K) has aligned rows, in either order."""
+    return fitting.has_vectors(view)
+
+
+def candidates(problem: Problem, backend: Backend) -> list[GemmConfig]:
+    """A few good tiles, the best for large problems first."""
+    if problem.a_type is F64 or fitting.promotes(problem):  # Twice the registers for each sum.
+        tiles = [(128, 64, 8), (64, 64, 8), (32, 32, 16)]
+    else:
+        tiles = [(128, 128, 8), (64, 128, 8), (64, 64, 16), (32, 64, 16)]
+    return [GemmConfig("simt", tile, stages=2) for tile in tiles]
+
+
+def mainloop(config: GemmConfig, problem: Problem, backend: Backend) -> Mainloop:
+    """Build the mainloop, or say why this configuration cannot work."""
+    (m, n, k), element = config.tile, problem.a_type.accumulator
+    promotes, run = fitting.promotes(problem), VECTOR_BYTES // element.bytes
+    most_sums = _SUM_BYTES // element.bytes // (1 + promotes)
+    warps = fitting.warps_of(config, most_sums, least=(LANES_M * run, LANES_N * run))
+    warp = SimtWarpTile(SharedTile.padded(element, m, k), SharedTile.padded(element, n, k), warps)
+    copies = fitting.tile_copies(warp, problem)
+    loop = DoubleBufferedMainloop(warp, *copies, config.stages or 2, promotes=promotes)
+    return fitting.fitted(loop, config, backend)
