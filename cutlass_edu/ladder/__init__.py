@@ -11,6 +11,7 @@ from cutlass_edu.ladder.rung import Rung
 from cutlass_edu.ladder.rung01_naive import naive
 from cutlass_edu.ladder.rung02_coalesced import coalesced
 from cutlass_edu.ladder.rung03_tiled import tiled
+from cutlass_edu.ladder.rung06_tensor_cores import tensor_cores
 
 __all__ = [
     "RUNGS",
@@ -19,6 +20,7 @@ __all__ = [
     "naive",
     "persistent",
     "specialised",
+    "tensor_cores",
     "tiled",
 ]
 
@@ -26,6 +28,7 @@ RUNGS = (
     naive,
     coalesced,
     tiled,
+    tensor_cores,
     specialised,
     persistent,
 )
