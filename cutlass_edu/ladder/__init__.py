@@ -11,6 +11,7 @@ from cutlass_edu.ladder.rung import Rung
 from cutlass_edu.ladder.rung01_naive import naive
 from cutlass_edu.ladder.rung02_coalesced import coalesced
 from cutlass_edu.ladder.rung03_tiled import tiled
+from cutlass_edu.ladder.rung04_register_tiles import register_tiles
 from cutlass_edu.ladder.rung06_tensor_cores import tensor_cores
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "coalesced",
     "naive",
     "persistent",
+    "register_tiles",
     "specialised",
     "tensor_cores",
     "tiled",
@@ -28,6 +30,7 @@ RUNGS = (
     naive,
     coalesced,
     tiled,
+    register_tiles,
     tensor_cores,
     specialised,
     persistent,
