@@ -17,6 +17,7 @@ from cutlass_edu.epilogue.fusion import fuse
 from cutlass_edu.kernel import GemmConfig, Problem, build_launches, can_read
 from cutlass_edu.runtime.arrays import Shape, View, kernel_dtype, row_major_strides
 from cutlass_edu.runtime.backend import Backend
+from cutlass_edu.runtime.fingerprint import fingerprint
 from cutlass_edu.runtime.launcher import Launch
 
 
@@ -66,14 +67,13 @@ class Planner:
         views = {name: self._one_batch_axis(name, view) for name, view in views.items()}
         if not self._has_block_scales:
             views = _fold_batch_into_rows(views)
-        a, b, d = (views.pop(name) for name in "abd")
+        a, b, d = (x.view(kernel_dtype(x.dtype)) for x in map(views.pop, "abd"))
 
         scalars = {x: self._aligned(x, getattr(product.functor, x)) for x in ("alpha", "beta")}
         functor = replace(product.functor, **scalars)
         fusion, arguments = fuse(functor, **product.fused | views, specialize=self._is_one)
         return Problem(
-            *(x.view(kernel_dtype(x.dtype)) for x in (a, b, d)),
-            product.a_type, product.b_type, fusion, arguments,
+            a, b, d, product.a_type, product.b_type, fusion, arguments,
             promote=product.a_type.is_fp8 and self._options.accumulate == "promoted",
             block_scales=self._block_scales(product) if self._has_block_scales else None,
         )  # fmt: skip
@@ -164,11 +164,13 @@ class Planner:
 
 def _by_epilogue(problems: list[Problem]) -> Iterable[list[Problem]]:
     """The problems that can share a launch: all, unless only some have a bias, say."""
+    if len(problems) == 1:
+        return [problems]
     if not all(problem.fusion.is_bare for problem in problems):
         problems = [replace(p, fusion=replace(p.fusion, is_bare=False)) for p in problems]
-    launches: dict[Any, list[Problem]] = {}
+    launches: dict[str, list[Problem]] = {}
     for problem in problems:
-        launches.setdefault(problem.fusion, []).append(problem)
+        launches.setdefault(fingerprint(problem.fusion), []).append(problem)
     return launches.values()
 
 

@@ -71,7 +71,7 @@ def check_product(given: Operands, options: Options) -> Product:
         a, b = a[..., :0], b[..., :0]
 
     own_types = functor.output, functor.accumulator
-    fused = {}
+    fused: dict[str, Any] = {}
     for name in "c", "aux":
         if (array := getattr(given, name)) is not None:
             _check_type(name, array, own_types)

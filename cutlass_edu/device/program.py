@@ -1,6 +1,6 @@
 """A call's launches, worked out once and then run on whatever addresses each call brings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -31,7 +31,7 @@ def _relocate(view: View, pointers: Sequence[int]) -> View:
 class _Fill(NamedTuple):
     offset: int
     word: int
-    count: int  # type: ignore[assignment]
+    repeats: int
 
 
 class Program:
@@ -48,7 +48,7 @@ class Program:
         self._backend = backend
         self._workspace = in_slot(View.dense(0, (0,), np.uint8, backend.device), workspace_slot)
         self._fills: list[_Fill] = []
-        self._bound: list[Callable[[int, Sequence[int]], None]] | None = None
+        self._bound: list[BoundLaunch] | None = None
 
     def allocate(self, size: int, zeroed: bool = False) -> View:
         """Set aside some bytes of the workspace."""
@@ -74,12 +74,15 @@ class Program:
         device = self._backend.device
         if device is None:
             return self._simulate(pointers)
+        if not driver.is_using(device):
+            with driver.using(device):
+                return self.run(pointers, stream)
         if self._bound is None:  # All are compiled before any starts.
             self._bound = [BoundLaunch(x, self._backend) for x in self._relocated(pointers)]
         for offset, word, count in self._fills:
-            driver.fill(pointers[-1] + offset, word, count, device, stream)
+            driver.fill(pointers[-1] + offset, word, count, stream)
         for launch in self._bound:
-            launch(stream, pointers)
+            launch.start(stream, pointers)
         return None
 
     def _relocated(self, pointers: Sequence[int]) -> list[Launch]:

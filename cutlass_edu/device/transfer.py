@@ -37,7 +37,7 @@ class Transfer:
     def copy_out(self, destination: View, source: View) -> None:
         """Bring a result back."""
         fetched = on_host(destination, self._stream)
-        _assign(fetched, on_host(source, self._stream))
+        fetched.numpy()[...] = on_host(source, self._stream).numpy()
         if destination.device is not None:
             self._upload(destination, fetched)
 

@@ -5,6 +5,7 @@ import hashlib
 import re
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from cutlass_edu.runtime import cache as disk
 from cutlass_edu.runtime import toolchain
 from cutlass_edu.runtime.arguments import TupleSignature, signature_of, with_views
 from cutlass_edu.runtime.cache import BoundedCache
-from cutlass_edu.runtime.fingerprint import Survey, fingerprint
+from cutlass_edu.runtime.fingerprint import Survey
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class CompiledKernel:
         return max(map(int, re.findall(pattern, self.log)), default=0)
 
 
-_COMPILED: BoundedCache[CompiledKernel] = BoundedCache(512)
+_COMPILED: BoundedCache[CompiledKernel] = BoundedCache(1024)
 _COMPILING = threading.RLock()
 
 
@@ -92,11 +93,19 @@ def compile_kernel(
     signature = signature_of(with_views(tuple(args)))
     bounds = None if threads is None else (int(threads), int(blocks_per_sm))
     request = (kernel, signature, arch, bounds, assemble_for or arch)
-    key = fingerprint(request)
-    if compiled := _COMPILED.get(key):
-        return compiled
-    with _COMPILING:
-        return _COMPILED.get(key) or _COMPILED.put(key, _fetch_or_build(*request))
+    with suppress(TypeError):  # A user's part may not be hashable.
+        if compiled := _COMPILED.get(request):
+            return compiled
+    survey = Survey(request, into_library=False)
+    compiled = _COMPILED.get(survey.digest)
+    if compiled is None:
+        with _COMPILING:
+            compiled = _COMPILED.get(survey.digest) or _fetch_or_build(*request)
+            _COMPILED.put(survey.digest, compiled)
+    if survey.is_constant:  # Then equal requests need no survey, which takes a millisecond.
+        with suppress(TypeError):
+            _COMPILED.put(request, compiled)
+    return compiled
 
 
 def _fetch_or_build(
@@ -106,7 +115,7 @@ def _fetch_or_build(
     tools = toolchain.versions(), _runtime_digest()
     survey = Survey((kernel, signature, arch, bounds, assemble_for, tools), into_library=True)
     if entry := disk.load(survey.digest):
-        return CompiledKernel(**entry | {"cubin": base64.b64decode(entry["cubin"])})
+        return CompiledKernel(cubin=base64.b64decode(entry.pop("cubin")), **entry)
 
     from cutlass_edu.runtime.to_ptx import to_ptx
 

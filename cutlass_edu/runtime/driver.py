@@ -126,6 +126,11 @@ def primary_context(device: int) -> Any:
     return check(cu.cuDevicePrimaryCtxRetain(check(cu.cuDeviceGet(device))))
 
 
+def is_using(device: int) -> bool:
+    """Whether this thread's driver calls go to a GPU already. Asking is cheaper than `using`."""
+    return int(api().cuCtxGetCurrent()[1]) == int(primary_context(device))
+
+
 @contextmanager
 def using(device: int) -> Iterator[None]:
     """Direct this thread's driver calls to a GPU, and then back to the one it had, if any."""
@@ -278,11 +283,9 @@ def download(destination: View, device_pointer: int, stream: int) -> None:
     synchronize(stream)
 
 
-def fill(pointer: int, word: int, count: int, device: int, stream: int) -> None:
+def fill(pointer: int, word: int, count: int, stream: int) -> None:
     """Write the same 32 bits `count` times."""
-    if api().cuMemsetD32Async(pointer, word, count, stream)[0]:  # Perhaps in the wrong context.
-        with using(device):
-            check(api().cuMemsetD32Async(pointer, word, count, stream))
+    check(api().cuMemsetD32Async(pointer, word, count, stream))
 
 
 def synchronize(stream: int) -> None:

@@ -43,6 +43,8 @@ def view_of(array: Any, name: str, stream: int = 0) -> View:
         if is_instance(array, "numpy.ma", "MaskedArray"):
             raise TypeError(f"{name} is a masked array, which is not supported; use .filled()")
         return View.of_numpy(array)
+    if is_simulated_array(array):
+        return View.of_numpy(array.numpy())
     if is_instance(array, "torch", "Tensor"):
         return _view_of_tensor(array, name)
     if is_instance(array, "cupy", "ndarray"):
@@ -97,6 +99,11 @@ def stream_handle(stream: Any) -> int:
 def is_numba_array(array: Any) -> bool:
     """Whether it is one of Numba's device arrays."""
     return is_instance(array, "numba.cuda.cudadrv.devicearray", "DeviceNDArrayBase")
+
+
+def is_simulated_array(array: Any) -> bool:
+    """Whether it is what ``cuda.to_device`` gives under `sim.enable`."""
+    return is_instance(array, "cutlass_edu.sim.device_arrays", "DeviceArray")
 
 
 def speaks_dlpack(array: Any) -> bool:

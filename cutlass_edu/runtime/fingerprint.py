@@ -45,10 +45,12 @@ class Survey:
     Attributes:
         digest: The fingerprint.
         dispatchers: The ``@cuda.jit`` functions met on the way.
+        is_constant: Whether it met only values that cannot change, and this package's own code.
     """
 
     def __init__(self, value: Any, into_library: bool) -> None:
         self.dispatchers: list[Any] = []
+        self.is_constant = True
         self._into_library = into_library
         self._words: list[str] = []
         self._seen: dict[Any, tuple[int, Any]] = {}
@@ -60,6 +62,7 @@ class Survey:
         if type(value) in _PLAIN or isinstance(value, np.dtype):
             self._words.append(repr(value))
         elif isinstance(value, np.ndarray | np.generic):
+            self.is_constant &= isinstance(value, np.generic)
             content = hashlib.sha256(value.tobytes()).hexdigest()
             self._words.append(f"{type(value).__name__} {value.dtype} {value.shape} {content}")
         elif isinstance(value, tuple):
@@ -96,10 +99,8 @@ class Survey:
                 self._visit_all(((n, getattr(value, n)) for n in names if hasattr(value, n)), names)
         elif isinstance(value, FunctionType | type):
             self._visit_definition(value)
-        elif isinstance(value, list):
-            self._visit_all(value, names)
-        elif isinstance(value, dict):
-            self._visit_all(value.items(), names)
+        elif isinstance(value, list | dict):
+            self._visit_all(value.items() if isinstance(value, dict) else value, names)
         elif hasattr(value, "py_func") and not isinstance(value, MethodType):
             if hasattr(value, "overloads"):
                 self.dispatchers.append(value)
@@ -119,6 +120,7 @@ class Survey:
         self._words.append(f"{module}.{value.__qualname__}")
         is_fixed = _is_tool(module) or module.startswith(_MACHINERY)
         is_fixed |= not self._into_library and module.startswith("cutlass_edu.")
+        self.is_constant &= is_fixed
         if isinstance(value, type):
             self._visit_all(getattr(value, "_fields", ()))
             if not is_fixed or ("<locals>" in value.__qualname__ and not _is_tool(module)):
@@ -130,7 +132,7 @@ class Survey:
             self._visit_all((value.__defaults__, *(value.__kwdefaults__ or {}).items()), names)
             # A function of ours that was rebuilt around other globals is not fixed after all.
             if not is_fixed or value.__globals__ is not vars(sys.modules.get(module, sys)):
-                space = value.__globals__
+                self.is_constant, space = False, value.__globals__
                 self._visit_all(((name, space[name]) for name in names if name in space), names)
 
 

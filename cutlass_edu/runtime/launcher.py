@@ -58,7 +58,7 @@ class Launch:
     args: tuple[Any, ...]
     shared_bytes: int = 0
     cluster: Extents = 1
-    blocks_per_sm: int = 1
+    blocks_per_sm: int | None = 1
     dependent: bool = False
 
     def geometry(self, backend: Backend) -> tuple[tuple[int, ...], ...]:
@@ -78,9 +78,10 @@ class Launch:
 
     def compile(self, backend: Backend) -> CompiledKernel:
         """The machine code that it runs. No GPU is needed for a simulated backend's."""
-        threads = math.prod(self.geometry(backend)[1])
+        block = self.geometry(backend)[1]
+        threads = math.prod(block) if self.blocks_per_sm else None
         return compile_kernel(
-            self.kernel, self.args, backend.arch, threads, self.blocks_per_sm,
+            self.kernel, self.args, backend.arch, threads, self.blocks_per_sm or 1,
             assemble_for=backend.hardware_arch,
         )  # fmt: skip
 
@@ -92,7 +93,7 @@ class Launch:
         """
         _, block, cluster = replace(self, grid=self.cluster).geometry(backend)
         if backend.device is None:
-            return backend.sm_count * self.blocks_per_sm // math.prod(cluster)
+            return backend.sm_count * (self.blocks_per_sm or 1) // math.prod(cluster)
         cu, compiled = driver.api(), replace(self, grid=cluster).compile(backend)
         function = driver.load_function(compiled.cubin, compiled.name, backend.device)
         with driver.using(backend.device):
@@ -173,16 +174,20 @@ class BoundLaunch:
             self._parameters = packed = PackedRows([self._args])
         self._addresses = np.array([*packed.layout.offsets, 0], np.uint64) + packed.memory.pointer
         self._address_list = self._addresses.ctypes.data
-        self._api, self._context = driver.api(), int(driver.primary_context(self._device))
+        self._api = driver.api()
         self._stream = 0
         self._pointers: Sequence[int] | None = None
         self._lock = threading.Lock()
 
-    def __call__(self, stream: int = 0, pointers: Sequence[int] | None = None) -> None:
-        """Launch on a stream; arrays that are owned by `Slot` i are now at `pointers[i]`."""
-        if int(self._api.cuCtxGetCurrent()[1]) != self._context:
-            with driver.using(self._device):
-                return self(stream, pointers)
+    def __call__(self, stream: int = 0) -> None:
+        """Launch on a stream."""
+        if driver.is_using(self._device):
+            return self.start(stream)
+        with driver.using(self._device):
+            return self.start(stream)
+
+    def start(self, stream: int, pointers: Sequence[int] | None = None) -> None:
+        """Launch on the GPU in use; arrays that are owned by `Slot` i are now at `pointers[i]`."""
         with self._lock:
             if pointers != self._pointers and pointers is not None:
                 before, self._pointers = self._pointers, None  # In case it is interrupted.
@@ -198,7 +203,6 @@ class BoundLaunch:
             done = self._api.cuLaunchKernelEx(self._config, self._function, self._address_list, 0)
         if done[0]:
             driver.check(done)
-        return None
 
     def _upload(self, rows: PackedRows, memory: Any, stream: int) -> None:
         pointer, slot = memory.pointer, memory.owner
@@ -216,7 +220,7 @@ def launch(
     *args: Any,
     shared_bytes: int = 0,
     cluster: Extents = 1,
-    blocks_per_sm: int = 1,
+    blocks_per_sm: int | None = 1,
     dependent: bool = False,
     stream: Any = None,
     backend: str | Backend | None = None,
@@ -232,6 +236,7 @@ def launch(
         shared_bytes: Dynamic shared memory for each block, up to the GPU's whole limit.
         cluster: The number of blocks that run together and can reach each other's shared memory.
         blocks_per_sm: How many blocks the compiler must leave registers for on a multiprocessor.
+            None tells it nothing of the launch, like Numba's own launcher; it is then frugal.
         dependent: Let it start before the stream's last kernel has finished (programmatic
             dependent launch). It must then execute ``griddepcontrol.wait`` before touching memory.
         stream: A stream or its handle; by default that of the first array that has one.

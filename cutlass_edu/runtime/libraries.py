@@ -12,7 +12,7 @@ import numpy as np
 
 from cutlass_edu.runtime import driver
 from cutlass_edu.runtime.arrays import Shape, View, host_buffer, kernel_dtype
-from cutlass_edu.runtime.exchange import is_instance, is_numba_array, view_of
+from cutlass_edu.runtime.exchange import is_instance, is_numba_array, is_simulated_array, view_of
 from cutlass_edu.runtime.own_array import Array
 
 Allocator = Callable[[int], tuple[Any, int]]
@@ -77,6 +77,11 @@ class _NumPy(Library):
             return array, array.ctypes.data
 
         return allocate
+
+
+class _Simulated(_NumPy):
+    def deliver(self, result: Any, like: Any) -> Any:
+        return type(like)(result)
 
 
 class _PyTorch(Library):
@@ -212,13 +217,15 @@ def library_of(array: Any) -> Library:
 
 
 @cache
-def _instance(cls: type[Library]) -> Library:
+def _instance(cls: Any) -> Library:
     return OURS if cls is Library else cls()
 
 
-def _library_class(array: Any) -> type[Library]:
+def _library_class(array: Any) -> type:
     if isinstance(array, np.ndarray):
         return _NumPy
+    if is_simulated_array(array):
+        return _Simulated
     if is_instance(array, "torch", "Tensor"):
         return _PyTorch
     if is_instance(array, "cupy", "ndarray"):

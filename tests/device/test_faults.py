@@ -25,6 +25,13 @@ SMALL = {
 }
 SHIFT = 1
 
+# The simt family takes the simulator longest, so `make test` leaves its larger cases out.
+LARGER = pytest.mark.parametrize(
+    "config",
+    ["hopper", "multistage", pytest.param("simt", marks=pytest.mark.exhaustive)],
+    indirect=True,
+)
+
 
 @pytest.fixture(params=SMALL)
 def config(request, backend):
@@ -62,13 +69,16 @@ def exact(a, b):
     return np.matmul(a, b, dtype=np.float64)
 
 
-@pytest.mark.parametrize(
-    ("m", "n", "k"),
-    [(1, 1, 1), (4, 4, 4), (17, 33, 5), pytest.param(129, 257, 65, marks=pytest.mark.slow)],
-)
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (4, 4, 4), (17, 33, 5)])
 def test_tiny_or_ragged_shape(gemm, integers, m, n, k):
     a, b = integers(m, k), integers(k, n)
     assert_array_equal(gemm(a, b, out=nans(m, n)), exact(a, b))
+
+
+@LARGER
+@pytest.mark.slow
+def test_one_past_a_power_of_two(gemm, integers):
+    test_tiny_or_ragged_shape(gemm, integers, 129, 257, 65)
 
 
 @pytest.mark.parametrize("margin", [8, 3], ids=["aligned", "unaligned"])
@@ -89,6 +99,7 @@ def test_empty_dimensions(gemm):
     assert gemm(ones(5, 4), ones(4, 0)).shape == (5, 0)
 
 
+@LARGER
 @pytest.mark.parametrize("name", ["a", "b", "c", "out"])
 def test_a_misaligned_pointer_right_after_an_aligned_one(gemm, integers, name):
     arrays = {each: integers(64, 64) for each in ("a", "b", "c", "out")}
@@ -111,6 +122,7 @@ def test_a_bulk_store_stops_at_the_last_column(gemm):
     assert (buffer[:, :35] == 8).all() and (buffer[:, 35:] == 7).all()
 
 
+@LARGER
 @pytest.mark.parametrize("split_k", [None, 2, "stream"])
 def test_zero_times_nan(gemm, split_k):
     a, b = ones(8, 128), ones(128, 16)
@@ -119,6 +131,7 @@ def test_zero_times_nan(gemm, split_k):
     assert (gemm(nans(8, 128), b, ones(8, 16), alpha=0, split_k=split_k) == 1).all()
 
 
+@LARGER
 @pytest.mark.parametrize("schedule", ["split_k_serial", "split_k_parallel", "stream_k"])
 def test_the_epilogue_runs_once_and_not_for_each_slice(gemm, config, schedule):
     config = replace(config, schedule=schedule, split_k=1 if schedule == "stream_k" else 2)
@@ -138,6 +151,7 @@ def test_bad_slice_counts(gemm, backend, config):
         assert (gemm(ones(4, 40), ones(40, 8), split_k=slices, config=config) == 40).all()
 
 
+@LARGER
 @pytest.mark.parametrize("split_k", [None, 2])
 def test_an_integer_never_passes_through_a_float(gemm, config, split_k):
     a = np.full((2, 1041), 127, np.int8)
@@ -152,6 +166,7 @@ def test_saturation(gemm, config):
     assert gemm(16 * ones(1, 1), 32 * ones(1, 1), out_dtype=float8_e4m3fn).item() == 448
 
 
+@LARGER
 @pytest.mark.parametrize(
     "out_of",
     [lambda buffer: buffer[:72], lambda buffer: buffer[:72].T, lambda buffer: buffer[8:]],

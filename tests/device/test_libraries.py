@@ -74,8 +74,7 @@ def test_tensors_stay_where_they_are_on_either_backend(torch, backend, device, i
 def test_a_repeated_call_is_not_looked_at_again_yet_sees_every_change(
     torch, backend, place, integers, monkeypatch
 ):
-    def fresh():
-        return torch.tensor(integers(16, 16), device=place)
+    fresh = iter(torch.tensor(integers(20, 16, 16), device=place)).__next__  # Equally aligned.
 
     def check(a, b, out, alpha=1):
         expected = alpha * a.double() @ b.double()
@@ -118,6 +117,15 @@ def test_tensors_with_no_plain_memory_are_refused(torch):
     ):
         with pytest.raises((TypeError, ValueError), match=message):
             ce.gemm(x, strange, backend="sim")
+
+
+def test_the_simulators_device_arrays(integers):
+    a = integers(8, 8)
+    with ce.sim.enable():
+        x = cuda.to_device(a)
+        d = ce.gemm(x, x, backend="sim")
+        ce.gemm(x, d, out=x, backend="sim")
+    assert_array_equal([d.copy_to_host(), x.copy_to_host()], [a @ a, a @ a @ a])
 
 
 def test_jax(jax, backend, integers):
