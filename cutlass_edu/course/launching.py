@@ -42,7 +42,13 @@ def _ready(kernel: Any, configuration: Any) -> Callable[..., None]:
         raise ValueError(f"launch with kernel[grid, block](...), not kernel[{configuration!r}]")
     grid, block, stream, shared_bytes = (*configuration, 0, 0)[:4]
     return functools.partial(
-        launch, kernel, grid, block, stream=stream or None, shared_bytes=shared_bytes
+        launch,
+        kernel,
+        grid,
+        block,
+        stream=stream or None,
+        shared_bytes=shared_bytes,
+        blocks_per_sm=None,
     )
 
 

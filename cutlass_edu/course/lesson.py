@@ -117,8 +117,7 @@ class Lesson:
             function: Returns numbers and strings, in lists and dictionaries.
             missing: The value if there is no recording either: the same shape, full of NaN.
         """
-        with timing.exclusive() if self.on_gpu else contextlib.nullcontext():
-            return self._measure(name, function, missing)
+        return self._measure(name, timing.exclusive()(function), missing)
 
     def _measure(self, name: str, function: Callable[[], Any], missing: Any) -> Measurement:
         if not self.on_gpu:

@@ -6,7 +6,7 @@
 [3.0, 3.0, 3.0]
 """
 
-from cutlass_edu.ladder.library import persistent, specialised
+from cutlass_edu.ladder.library import ffma, multistage, persistent, specialised
 from cutlass_edu.ladder.rung import Rung
 from cutlass_edu.ladder.rung01_naive import naive
 from cutlass_edu.ladder.rung02_coalesced import coalesced
@@ -18,6 +18,8 @@ __all__ = [
     "RUNGS",
     "Rung",
     "coalesced",
+    "ffma",
+    "multistage",
     "naive",
     "persistent",
     "register_tiles",
@@ -30,6 +32,8 @@ RUNGS = (
     naive,
     coalesced,
     tiled,
+    ffma,
+    multistage,
     register_tiles,
     tensor_cores,
     specialised,

@@ -23,7 +23,8 @@ def naive_kernel(a: np.ndarray, b: np.ndarray, d: np.ndarray) -> None:
 
 def _launch(a: Any, b: Any, d: Any, backend: Any = None) -> None:
     m, n = d.shape
-    launch(naive_kernel, (ceil(m / 32), ceil(n / 8)), (32, 8), a, b, d, backend=backend)
+    grid, block = (ceil(m / 32), ceil(n / 8)), (32, 8)
+    launch(naive_kernel, grid, block, a, b, d, blocks_per_sm=None, backend=backend)
 
 
 naive = Rung("naive", 1, "a thread for each element", _launch, sample=(32, 32, 32))

@@ -23,7 +23,8 @@ def coalesced_kernel(a: np.ndarray, b: np.ndarray, d: np.ndarray) -> None:
 
 def _launch(a: Any, b: Any, d: Any, backend: Any = None) -> None:
     m, n = d.shape
-    launch(coalesced_kernel, (ceil(n / 32), ceil(m / 8)), (32, 8), a, b, d, backend=backend)
+    grid, block = (ceil(n / 32), ceil(m / 8)), (32, 8)
+    launch(coalesced_kernel, grid, block, a, b, d, blocks_per_sm=None, backend=backend)
 
 
 coalesced = Rung("coalesced", 2, "a warp reads neighbours", _launch, sample=(32, 32, 32))

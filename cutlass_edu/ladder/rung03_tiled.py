@@ -36,7 +36,8 @@ def tiled_kernel(a: np.ndarray, b: np.ndarray, d: np.ndarray) -> None:
 
 def _launch(a: Any, b: Any, d: Any, backend: Any = None) -> None:
     m, n = d.shape
-    launch(tiled_kernel, (ceil(n / TILE), ceil(m / TILE)), (TILE, TILE), a, b, d, backend=backend)
+    grid, block = (ceil(n / TILE), ceil(m / TILE)), (TILE, TILE)
+    launch(tiled_kernel, grid, block, a, b, d, blocks_per_sm=None, backend=backend)
 
 
 tiled = Rung("tiled", 3, "tiles in shared memory", _launch, sample=(32, 32, 64))

@@ -16,6 +16,7 @@ from numba import cuda
 from cutlass_edu.timing.batches import GraphBatch, QueuedBatch
 
 MOST_CALLS = 100  # in a batch: well within what a stream can queue
+MOST_HOST_SECONDS = 0.01  # to queue a batch, while the GPU is held idle
 SUSTAINED_WARM_UP_SECONDS = 2.0  # about how long clocks take to sag under load
 NOISY_SPREAD = 0.1
 STEADY_SECONDS = 0.1  # a call this long is its own average
@@ -141,7 +142,8 @@ def _fit(batch: QueuedBatch, seconds: float, rounds: int) -> int:
     if one_call < seconds / rounds:
         one_call = min(one_call, batch.run())
     calls = int(seconds / max(one_call, 1e-6))
-    batch.resize(min(max(calls // rounds, 1), MOST_CALLS))
+    most = min(MOST_CALLS, max(int(MOST_HOST_SECONDS / batch.host_seconds), 10))
+    batch.resize(min(max(calls // rounds, 1), most))
     return min(rounds, max(calls, 3 if one_call < STEADY_SECONDS else 1))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cutlass_edu.ladder import RUNGS, climbing, naive
+from cutlass_edu.ladder import RUNGS, climbing, library, naive
 from cutlass_edu.ladder.trial import Trial, WrongResultError, small_integers
 from cutlass_edu.runtime import Launch, resolve_backend
 from cutlass_edu.runtime.backend import SIMULATED
@@ -51,8 +51,9 @@ def test_many_tiles_on_a_gpu(rung):
 
 
 @pytest.mark.slow
-@each_rung
+@pytest.mark.parametrize("rung", [r for r in RUNGS if r not in vars(library).values()], ids=repr)
 def test_it_compiles_for_its_oldest_gpu_with_no_spills_or_float64(rung, monkeypatch):
+    """The library's kernels have tests of their own, which read their mainloops."""
     compiled = []
     monkeypatch.setattr(Launch, "simulate", lambda self, on: compiled.append(self.compile(on)))
     rung(*operands(rung, *rung.sample), SIMULATED[rung.needs])

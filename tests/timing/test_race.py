@@ -11,6 +11,8 @@ from cutlass_edu.timing import racing
 
 
 class FakeBatch:
+    host_seconds = 20e-6
+
     def __init__(self, name, seconds, log):
         self.name, self.seconds, self.log, self.calls = name, seconds, log, 1
 
