@@ -11,7 +11,7 @@ from cutlass_edu.sim.errors import MisalignedError, OutOfBoundsError, Unsupporte
 from cutlass_edu.sim.memory import Region
 from cutlass_edu.sim.records import SHARED, TAGS, Operation
 from cutlass_edu.sim.scalars import as_dtype, converter
-from cutlass_edu.sim.source import here, site_fields
+from cutlass_edu.sim.source import here, kernel_code
 from cutlass_edu.sim.state import now
 
 LONG_LOG = 4096
@@ -213,27 +213,30 @@ class Vector(Array):
 
     __slots__ = ()
 
-    def __getitem__(self, i: Any) -> Any:
+    def __getitem__(self, index: Any) -> Any:
         try:
-            if i >= 0:
-                value, frame, log = self._get(i), _getframe(1), now.log
-                site = site_fields[id(frame.f_code) + frame.f_lasti]
-                if len(log) < LONG_LOG:
-                    log.append(site + self._load + i * self.strides[0])
-                    return value
+            frame, log = _getframe(1), now.log
+            if frame is not now.frame:
+                now.sites, now.frame = kernel_code[id(frame.f_code)], frame
+            if index >= 0 and len(log) < LONG_LOG:
+                value = self._get(index)
+                log.append(now.sites[frame.f_lasti] + self._load + index * self.strides[0])
+                return value
         except _UNUSUAL:
             pass
-        return Array.__getitem__(self, i)
+        return Array.__getitem__(self, index)
 
-    def __setitem__(self, i: Any, value: Any) -> None:
+    def __setitem__(self, index: Any, value: Any) -> None:
         try:
-            if i >= 0 and len(now.log) < LONG_LOG:
-                self.data[i], frame = value, _getframe(1)
-                site = site_fields[id(frame.f_code) + frame.f_lasti]
-                return now.log.append(site + self._store + i * self.strides[0])
+            frame, log = _getframe(1), now.log
+            if frame is not now.frame:
+                now.sites, now.frame = kernel_code[id(frame.f_code)], frame
+            if index >= 0 and len(log) < LONG_LOG:
+                self.data[index] = value
+                return log.append(now.sites[frame.f_lasti] + self._store + index * self.strides[0])
         except _UNUSUAL:
             pass
-        return Array.__setitem__(self, i, value)
+        return Array.__setitem__(self, index, value)
 
     def locate(self, index: Any) -> int:
         """The address of an element, which must exist."""
@@ -249,26 +252,27 @@ class Matrix(Array):
 
     def __getitem__(self, index: Any) -> Any:
         try:
-            i, j = index
-            if i >= 0 and j >= 0:
-                value, frame, log = self._get(index), _getframe(1), now.log
-                site = site_fields[id(frame.f_code) + frame.f_lasti]
-                if len(log) < LONG_LOG:
-                    down, across = self.strides
-                    log.append(site + self._load + (i * down + j * across))
-                    return value
+            frame, log = _getframe(1), now.log
+            if frame is not now.frame:
+                now.sites, now.frame = kernel_code[id(frame.f_code)], frame
+            (i, j), (down, across) = index, self.strides
+            if i >= 0 and j >= 0 and len(log) < LONG_LOG:
+                value = self._get(index)
+                log.append(now.sites[frame.f_lasti] + self._load + (i * down + j * across))
+                return value
         except _UNUSUAL:
             pass
         return Array.__getitem__(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         try:
-            i, j = index
-            if i >= 0 and j >= 0 and len(now.log) < LONG_LOG:
-                self.data[index], frame = value, _getframe(1)
-                site = site_fields[id(frame.f_code) + frame.f_lasti]
-                down, across = self.strides
-                return now.log.append(site + self._store + (i * down + j * across))
+            frame, log = _getframe(1), now.log
+            if frame is not now.frame:
+                now.sites, now.frame = kernel_code[id(frame.f_code)], frame
+            (i, j), (down, across) = index, self.strides
+            if i >= 0 and j >= 0 and len(log) < LONG_LOG:
+                self.data[index] = value
+                return log.append(now.sites[frame.f_lasti] + self._store + (i * down + j * across))
         except _UNUSUAL:
             pass
         return Array.__setitem__(self, index, value)

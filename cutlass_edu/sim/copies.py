@@ -4,7 +4,6 @@ The bytes move at once, but the trace is told that the copy lasts from its start
 that covers it. Whoever touches its memory in between races with it, in whatever order they ran.
 """
 
-from array import array
 from collections import deque
 from typing import Any
 
@@ -19,7 +18,7 @@ from cutlass_edu.sim.source import here, lookup
 from cutlass_edu.sim.state import now
 from cutlass_edu.sim.threads import WARP_SIZE, Block, Thread
 from cutlass_edu.sim.timeline import COPY_BYTES_PER_CYCLE, COPY_LATENCY
-from cutlass_edu.sim.trace import UNFINISHED
+from cutlass_edu.sim.trace import UNFINISHED, pack
 
 CHUNK = 16
 """TMA and wgmma move memory in aligned chunks of this many bytes."""
@@ -32,7 +31,7 @@ class Groups:
 
     def __init__(self, thread: Thread, name: str) -> None:
         self.thread, self.name = thread, name
-        self.log = array("q")
+        self.log: list[int] = []
         self.site = 0  # Of the latest copy.
         self.done_at = 0  # Likewise, on the timeline.
         self.uncommitted: list[int] = []
@@ -41,11 +40,12 @@ class Groups:
     def end_segment(self) -> None:
         """Hand the copies started in this epoch to the trace."""
         if self.log:
-            thread = self.thread
-            self.uncommitted.append(
-                now.launch.trace.add(thread, self.log, thread.agent, UNFINISHED)
-            )
-            del self.log[:]
+            self.add(pack(self.log))
+
+    def add(self, records: bytes) -> None:
+        """Put copies into the open group."""
+        thread = self.thread
+        self.uncommitted.append(now.launch.trace.add(thread, records, thread.agent, UNFINISHED))
 
     def commit(self) -> None:
         """Close a group."""
@@ -108,9 +108,9 @@ def _occupy_copy_engine(what: str, nbytes: int, site: int) -> int:
     return done_at
 
 
-def chunk_records(operation: Operation, addresses: np.ndarray) -> array:
+def chunk_records(operation: Operation, addresses: np.ndarray) -> bytes:
     """The records for one instruction's access to the chunks at some addresses."""
-    return array("q", (addresses.ravel() + (here() + tag(operation, CHUNK))).tobytes())
+    return (addresses.astype(np.int64) + (here() + tag(operation, CHUNK))).tobytes()
 
 
 def shared_chunks(block: Block, offsets: np.ndarray) -> np.ndarray:
@@ -151,7 +151,7 @@ def bulk_load(
         shared_chunks(block, offsets)[offsets // CHUNK] = chunks
         records += chunk_records(Operation.TMA_WRITE, block.shared.address + offsets)
         barrier.deliver(records, chunks.nbytes, done_at)
-        del records[:]
+        records = b""
 
 
 def bulk_store_groups() -> Groups:
@@ -182,8 +182,7 @@ def bulk_store(offsets: np.ndarray, target: Array, addresses: np.ndarray) -> Non
     thread.end_segment()
     # A wait says that shared memory has been read. The writes are over only when the kernel is.
     trace.add(thread, chunk_records(Operation.TMA_WRITE, addresses), thread.agent, UNFINISHED)
-    groups.log = chunk_records(Operation.TMA_READ, thread.block.shared.address + offsets)
-    groups.end_segment()
+    groups.add(chunk_records(Operation.TMA_READ, thread.block.shared.address + offsets))
     thread.end_segment()
     groups.site = here()
     groups.done_at = _occupy_copy_engine("TMA store", CHUNK * len(offsets), groups.site)

@@ -14,7 +14,7 @@ from cutlass_edu.sim import records as r
 from cutlass_edu.sim.races import sort_order
 from cutlass_edu.sim.records import Operation
 from cutlass_edu.sim.threads import WARP_SIZE
-from cutlass_edu.sim.trace import NOTHING, Accesses, Trace, concatenate
+from cutlass_edu.sim.trace import NOTHING, Accesses, Trace, concatenate, dense
 
 SECTOR_BYTES = 32
 BANKS = 32
@@ -99,9 +99,8 @@ class Counter:
         first = int(accesses.segments.min())
         segments = table[first : int(accesses.segments.max()) + 1]
         # Number the (round, warp) pairs and the instructions densely, so that one key holds both.
-        warps = _dense((segments["round"] << 26) + segments["thread"] // WARP_SIZE)
-        instructions = accesses.records >> r.OPERATION_SHIFT
-        instructions = (np.cumsum(np.bincount(instructions) > 0) - 1)[instructions]
+        warps = dense((segments["round"] << 26) + segments["thread"] // WARP_SIZE)[1]
+        instructions = dense(accesses.records >> r.OPERATION_SHIFT)[1]
         threads = segments["thread"][accesses.segments - first]
         groups = warps[accesses.segments - first] * (instructions.max() + 1) + instructions
 
@@ -117,7 +116,7 @@ class Counter:
         self, prefix: str, records: np.ndarray, lanes: np.ndarray, requests: np.ndarray
     ) -> None:
         # One row a request and one column a lane. A lane that sat it out has address -1.
-        rows = (np.cumsum(np.bincount(requests) > 0) - 1)[requests]
+        rows = dense(requests)[1]
         addresses = np.full((rows.max() + 1, WARP_SIZE), -1)
         addresses[rows, lanes] = r.address_of(records)
         examples = np.empty(len(addresses), np.int64)
@@ -135,10 +134,6 @@ class Counter:
             needed, ideal = wavefronts(addresses[chosen], width, can_pair)
             self._add(f"{prefix}_wavefronts", sites[chosen], needed)
             self._add("bank_conflicts", sites[chosen], needed - ideal)
-
-
-def _dense(keys: np.ndarray) -> np.ndarray:
-    return np.unique(keys, return_inverse=True)[1]
 
 
 def _starts(keys: np.ndarray) -> np.ndarray:

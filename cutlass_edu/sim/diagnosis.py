@@ -21,6 +21,7 @@ _DEEDS = {
     Operation.TMA_READ: "starts a TMA copy from it",
     Operation.TMA_WRITE: "starts a TMA copy into it",
     Operation.WGMMA_READ: "starts a wgmma that reads it",
+    Operation.MBARRIER_INIT: "sets up an mbarrier in it",
 }
 
 _CP_ASYNC = (

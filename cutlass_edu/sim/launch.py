@@ -86,8 +86,8 @@ def run(
         seed: Shuffles the order in which threads and blocks run. With None they run in order.
         trace: Keep every access, in the report's ``accesses``.
         check_races: False lets races and reads of unwritten memory pass, to show what they do.
-        keep_alignment: Give arrays the alignment that they have on the host. By default each
-            starts on a multiple of 256 bytes, as it would if it were copied to a GPU.
+        keep_alignment: Keep an array that is not 16-byte aligned on the host misaligned. By
+            default each starts on a multiple of 256 bytes, as its copy on a GPU would.
 
     Raises:
         KernelError: The kernel has a fault. What it has written by then stays written.

@@ -1,6 +1,5 @@
 """mbarriers: phases that end when their arrivals and their announced bytes have all come."""
 
-from array import array
 from typing import Any
 
 from cutlass_edu.sim.arrays import Array
@@ -90,7 +89,7 @@ class MBarrier:
         self._announced += announce_bytes
         self._advance(thread.cycles)
 
-    def deliver(self, records: array, nbytes: int, cycles: int) -> None:
+    def deliver(self, records: bytes, nbytes: int, cycles: int) -> None:
         """Credit the current phase with a TMA load, which is over when that phase is."""
         thread = now.thread
         if self.fenced_in == UNFINISHED:
@@ -163,7 +162,7 @@ def set_up(barriers: Array, index: Any, arrivals: int) -> None:
         summary = f"an mbarrier cannot count {arrivals} arrivals"
         raise fault(BarrierError, summary, "sets it up", f"Give it 1 to {MAX_COUNT}.")
     key = _key(barriers, index)
-    now.log.append(here() + tag(Operation.STORE, 8) + barriers.region.address + key)
+    now.log.append(here() + tag(Operation.MBARRIER_INIT, 8) + barriers.region.address + key)
     barrier = now.thread.block.engines[key] = MBarrier(barriers.spell(index), arrivals)
     now.thread.unfenced_mbarriers += (barrier,)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cutlass_edu.sim.clocks import Clock, Stamp, merge
+from cutlass_edu.sim.clocks import Stamp, merge
 from cutlass_edu.sim.errors import BarrierError, DivergenceError, fault, ranges
 from cutlass_edu.sim.source import here, lookup
 from cutlass_edu.sim.state import now
@@ -25,7 +25,7 @@ class Meeting:
 
     result: Any = None
     is_relaxed = False
-    clock: Clock | None = None
+    _is_barrier = False
     excusable: list[Thread] | None = None  # Those who need not come once they have exited.
 
     def __init__(
@@ -48,21 +48,21 @@ class Meeting:
             now.launch.sleep(thread, self)
         return self.result
 
-    def synchronize(self, thread: Thread, operand: Any, site: int) -> Any:
+    def synchronize(self, thread: Thread, operand: Any = None) -> Any:
         """Arrive and wait. What any member did before comes before what any does after."""
-        launch = now.launch
+        self._is_barrier = True
+        thread.end_segment()
+        self.operands[thread] = operand
         self._sleepers.append(thread)  # The last one queues too, which keeps the threads in order.
-        self.arrive(thread, operand)
-        launch.sleep(thread, self)
-        assert self.clock is not None
-        thread.clock = thread.clock.join(self.clock)
-        launch.timeline.wait(thread, self.name, self._cycles, site)
+        if len(self.operands) == self.size:
+            self._finish()
+        now.launch.sleep(thread, self)
         return self.result
 
-    def arrive(self, thread: Thread, operand: Any = None) -> None:
-        """Count towards a barrier."""
+    def arrive(self, thread: Thread) -> None:
+        """Count towards a barrier, and go on."""
         self._stamps.append(thread.release())
-        self.operands[thread] = operand
+        self.operands[thread] = None
         if len(self.operands) == self.size:
             self._finish()
 
@@ -74,16 +74,26 @@ class Meeting:
 
     def _finish(self) -> None:
         del self.team.meetings[self.key]
-        if self._stamps:
-            self.clock = merge(self._stamps).relaxed() if self.is_relaxed else merge(self._stamps)
-            self._cycles = max([thread.cycles for thread in self.operands])
-            if self.size >= min(WARP_SIZE, len(self.team.threads)):
-                new_round = next(now.launch.rounds)
-                for thread in self.operands:
-                    thread.round = new_round
+        if self._is_barrier:
+            self._order_members()
         if self._combine is not None:
             self.result = self._combine(self.operands)
         now.launch.wake(self._sleepers)
+
+    def _order_members(self) -> None:
+        launch, sleepers = now.launch, self._sleepers
+        clock = merge(self._stamps + [thread.stamp() for thread in sleepers])
+        relaxed = clock.relaxed() if self.is_relaxed else None
+        cycles = max([thread.cycles for thread in self.operands])
+        are_in_step = self.size >= min(WARP_SIZE, len(self.team.threads))
+        new_round = next(launch.rounds)
+        for thread in sleepers:
+            if thread.lane == 0:
+                launch.timeline.wait(thread, self.name, cycles, self.site)
+            thread.cycles = cycles
+            thread.clock = thread.clock.join(relaxed) if relaxed else clock
+            if are_in_step:
+                thread.round = new_round
 
     def __str__(self) -> str:
         text = f"{self.name}, which {len(self.operands)} of {self.size} have reached"
@@ -110,7 +120,7 @@ def block_barrier(predicate: Any = None, combine: Combine | None = None) -> Any:
     meeting = block.meetings.get(0) or Meeting(block, 0, "syncthreads", block.size, site, combine)
     if site != meeting.site:
         meeting.require_site(site)
-    return meeting.synchronize(thread, predicate, site)
+    return meeting.synchronize(thread, predicate)
 
 
 def named_barrier(name: int, threads: int, *, wait: bool) -> None:
@@ -131,7 +141,7 @@ def named_barrier(name: int, threads: int, *, wait: bool) -> None:
             next(iter(meeting.operands)).witness(lookup(meeting.site), "arrived first"),
         )
     if wait:
-        meeting.synchronize(thread, None, site)
+        meeting.synchronize(thread)
     else:
         meeting.arrive(thread)
 
@@ -144,7 +154,7 @@ def cluster_barrier(relaxed: bool = False) -> None:
         meeting = Meeting(cluster, 0, "the cluster's barrier", len(cluster.threads), site)
         meeting.excusable = cluster.threads
     meeting.is_relaxed |= relaxed
-    meeting.synchronize(thread, None, site)
+    meeting.synchronize(thread)
 
 
 def masked_meeting(name: str, mask: int, combine: Combine | None) -> Meeting:

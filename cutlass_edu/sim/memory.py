@@ -13,6 +13,7 @@ from cutlass_edu.sim.records import SHARED, WINDOW_BITS
 from cutlass_edu.sim.source import Site
 
 ALLOCATION_ALIGNMENT = 256
+WIDEST_ACCESS = 16
 SHARED_BASE = 1024
 """Where a block's shared memory starts. The GPU keeps the first kilobyte for itself."""
 
@@ -61,7 +62,7 @@ class GlobalMemory:
         self.allocations: list[Region] = []
         address = ALLOCATION_ALIGNMENT
         for start, end in spans:
-            address += start % ALLOCATION_ALIGNMENT if keep_alignment else 0
+            address += start % WIDEST_ACCESS if keep_alignment else 0
             self.allocations.append(Region(address, np.asarray(_HostBytes(start, end, arrays))))
             address += end - start
             address += -address % ALLOCATION_ALIGNMENT + ALLOCATION_ALIGNMENT

@@ -196,7 +196,8 @@ class Rebinder:
         function.__defaults__ = self(original.__defaults__)
         function.__kwdefaults__ = {k: self(v) for k, v in (original.__kwdefaults__ or {}).items()}
         if not str(original.__module__).startswith(_INSTRUCTIONS):
-            source.kernel_code.update(map(id, _nested(code)))
+            for each in _nested(code):
+                source.add_kernel_code(each)
         return function
 
     def _instruction(self, instruction: Any) -> Callable[..., Any]:

@@ -35,6 +35,7 @@ class Operation(IntEnum):
     TMA_READ = 7
     TMA_WRITE = 8
     WGMMA_READ = 9
+    MBARRIER_INIT = 10
 
 
 def _table(*members: Operation) -> np.ndarray:
@@ -42,8 +43,9 @@ def _table(*members: Operation) -> np.ndarray:
 
 
 IS_WRITE = _table(
-    Operation.STORE, Operation.STMATRIX, Operation.CP_ASYNC_WRITE, Operation.TMA_WRITE
-)
+    Operation.STORE, Operation.STMATRIX, Operation.CP_ASYNC_WRITE, Operation.TMA_WRITE,
+    Operation.MBARRIER_INIT,
+)  # fmt: skip
 IS_ATOMIC = _table(Operation.ATOMIC)
 IS_ASYNC_PROXY = _table(Operation.TMA_READ, Operation.TMA_WRITE, Operation.WGMMA_READ)
 

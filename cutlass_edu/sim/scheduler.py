@@ -75,6 +75,7 @@ class Scheduler:
 
     def run(self, kernel: Callable[[], None]) -> None:
         """Run every thread to its end, and check the trace."""
+        now.frame = None
         try:
             with self._progress:
                 try:
@@ -110,21 +111,17 @@ class Scheduler:
                 thread.greenlet, now.log = worker, thread.log
             else:
                 self._idle_workers.append(worker)
-                self._switch()
+                self.sleep(now.thread, None)
 
-    def _switch(self) -> None:
-        ready = self._ready
+    def sleep(self, thread: Thread, reason: Any) -> None:
+        """Let others run until somebody wakes this thread."""
+        thread.waiting_for, ready = reason, self._ready
         if ready and ready[0].greenlet is not None:
             thread = now.thread = ready.popleft()
             now.log = thread.log
             thread.greenlet.switch()
         else:
             self._hub.switch()
-
-    def sleep(self, thread: Thread, reason: Any) -> None:
-        """Let others run until somebody wakes this thread."""
-        thread.waiting_for = reason
-        self._switch()
 
     def wake(self, threads: list[Thread]) -> None:
         """Queue threads to run: last and in order, unless there is a seed."""

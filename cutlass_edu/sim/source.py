@@ -6,7 +6,8 @@ import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from types import FrameType
+from types import CodeType, FrameType
+from typing import Any
 
 from cutlass_edu.sim.records import SITE_SHIFT, site_of
 
@@ -62,12 +63,9 @@ def site_at(frame: FrameType, offset: int) -> Site:
     return Site(code.co_filename, line, columns, code.co_name, text)
 
 
-# These three belong to the running launch. They are globals because every access reads them.
-kernel_code: set[int] = set()
-"""The ids of the code objects that reports may point into."""
-
-site_fields: dict[int, int] = {}
-"""From the address of a bytecode instruction to the site field of its records."""
+# These two belong to the running launch. They are globals because every access reads them.
+kernel_code: dict[int, list[Any]] = {}
+"""By id, the code that reports may point into: its site fields so far, by bytecode offset."""
 
 _numbers: dict[Site, int] = {}
 
@@ -75,8 +73,12 @@ _numbers: dict[Site, int] = {}
 def forget_sites() -> None:
     """Start afresh, for a new launch."""
     kernel_code.clear()
-    site_fields.clear()
     _numbers.clear()
+
+
+def add_kernel_code(code: CodeType) -> None:
+    """Let reports point into a function."""
+    kernel_code.setdefault(id(code), [None] * len(code.co_code))
 
 
 def here(depth: int = 2) -> int:
@@ -86,14 +88,13 @@ def here(depth: int = 2) -> int:
     machine, so the machine's busiest functions start it at 3 or more.
     """
     frame = sys._getframe(depth)
-    while (code := id(frame.f_code)) not in kernel_code:
+    while (sites := kernel_code.get(id(frame.f_code))) is None:
         frame = frame.f_back  # type: ignore[assignment]
-    try:
-        return site_fields[code + frame.f_lasti]
-    except KeyError:
+    if (site := sites[frame.f_lasti]) is None:
         # Python may compile one expression twice, so sites are told apart by their position.
         number = _numbers.setdefault(site_at(frame, frame.f_lasti), len(_numbers))
-        return site_fields.setdefault(code + frame.f_lasti, number << SITE_SHIFT)
+        site = sites[frame.f_lasti] = number << SITE_SHIFT
+    return site
 
 
 def all_sites() -> list[Site]:

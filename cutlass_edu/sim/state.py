@@ -1,7 +1,7 @@
 """Which launch and which of its threads is running at this moment."""
 
-from array import array
-from typing import TYPE_CHECKING
+from types import FrameType
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cutlass_edu.sim.scheduler import Scheduler
@@ -11,10 +11,13 @@ if TYPE_CHECKING:
 class Now:
     """Set by the scheduler. One launch runs at a time, and one thread of it."""
 
-    __slots__ = ("launch", "log", "thread")
+    __slots__ = ("frame", "launch", "log", "sites", "thread")
     launch: "Scheduler"
     thread: "Thread"
-    log: array  # The thread's, kept here to save a look-up on every memory access.
+    # These three save look-ups on every memory access.
+    log: list[int]  # The thread's.
+    frame: FrameType | None  # The last to index an array,
+    sites: list[Any]  # and its function's site fields.
 
 
 now = Now()

@@ -1,6 +1,5 @@
 """Threads, and the warps, blocks and clusters that they form."""
 
-from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,6 +9,7 @@ from cutlass_edu.sim.errors import Witness
 from cutlass_edu.sim.source import Site
 from cutlass_edu.sim.state import now
 from cutlass_edu.sim.timeline import ACCESS_CYCLES
+from cutlass_edu.sim.trace import pack
 
 if TYPE_CHECKING:
     from cutlass_edu.sim.memory import SharedMemory
@@ -124,14 +124,13 @@ class Thread:
         self.agent = block.number << SLOT_BITS | number
         self.clock = clock
         self.round = first_round  # Changes wherever its whole warp is known to be in step.
-        self.log = array("q")
+        self.log: list[int] = []
 
     def end_segment(self) -> None:
         """Hand the log to the trace, and start a new epoch."""
         if log := self.log:
             self.cycles += ACCESS_CYCLES * len(log)
-            now.launch.trace.add(self, log, self.agent, self.epoch)
-            del log[:]
+            now.launch.trace.add(self, pack(log), self.agent, self.epoch)
         if self.copies is not None:
             self.copies.end_segment()
         self.epoch += 1
@@ -139,6 +138,10 @@ class Thread:
     def release(self) -> Stamp:
         """End the segment, and give what another thread needs in order to come after it."""
         self.end_segment()
+        return self.stamp()
+
+    def stamp(self) -> Stamp:
+        """`release`, for a thread whose segment has just ended."""
         return self.clock, self.agent, self.block.size, self.epoch - 1, self.fenced
 
     def acquire(self, clock: Clock) -> None:

@@ -4,7 +4,7 @@ Threads only log what they touch. Looking for races afterwards is several times 
 looking at each access, and finds the same ones whatever order the threads ran in.
 """
 
-from array import array
+import struct
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from cutlass_edu.sim.state import now
 if TYPE_CHECKING:
     from cutlass_edu.sim.threads import Thread
 
-BATCH = 1 << 17
+BATCH = 1 << 15
 """How many records gather before they are looked at."""
 
 UNFINISHED = 2**31 - 1
@@ -28,8 +28,7 @@ SEGMENT = np.dtype([
 """A segment comes after its `thread`'s epoch `start`, and whatever its `clock` knows. It is over
 by epoch `end` of its `agent`. For ordinary accesses those are the same thread and epoch."""
 
-_FIELDS = len(SEGMENT)
-_END = (SEGMENT.names or ()).index("end")
+_pack_segment = struct.Struct(f"{len(SEGMENT)}q").pack
 
 
 class Accesses(NamedTuple):
@@ -48,7 +47,24 @@ def concatenate(batches: list[Accesses]) -> Accesses:
     return Accesses(*map(np.concatenate, zip(*batches, strict=True)))
 
 
-NOTHING = Accesses(np.empty(0, np.int64), np.empty(0, np.int32))
+NOTHING = Accesses(np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+def pack(log: list[int]) -> bytes:
+    """Empty a log into the form that the trace keeps."""
+    records = struct.pack(f"{len(log)}q", *log)
+    log.clear()
+    return records
+
+
+def dense(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys, and each key's place among them. It sorts only if they are sparse."""
+    least = keys.min()
+    if keys.max() - least > 4 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    keys = keys - least
+    is_used = np.bincount(keys) > 0
+    return np.flatnonzero(is_used) + least, (np.cumsum(is_used) - 1)[keys]
 
 
 class Trace:
@@ -56,30 +72,30 @@ class Trace:
 
     def __init__(self) -> None:
         self.total = 0
-        self._records, self._table = array("q"), array("q")
+        self._records, self._table = bytearray(), bytearray()
         self._drained = 0
         self._clocks: list[Clock] = []
 
     def add(
-        self, thread: "Thread", log: array, agent: int, end: int, clock: Clock | None = None
+        self, thread: "Thread", records: bytes, agent: int, end: int, clock: Clock | None = None
     ) -> int:
         """Add a segment and give its number. It has the thread's clock by default."""
         clock = clock or thread.clock
         if clock.number < 0:
             clock.number = len(self._clocks)
             self._clocks.append(clock)
-        self._table.extend((
+        self._table += _pack_segment(
             thread.agent, thread.epoch, thread.fenced, clock.number, thread.round,
-            agent, end, len(log),
-        ))  # fmt: skip
-        self._records += log
-        if len(self._records) >= BATCH:
+            agent, end, len(records) // 8,
+        )  # fmt: skip
+        self._records += records
+        if len(self._records) >= 8 * BATCH:
             now.launch.inspect()
-        return len(self._table) // _FIELDS - 1
+        return len(self._table) // SEGMENT.itemsize - 1
 
     def finish(self, segment: int, end: int) -> None:
         """Say when an asynchronous segment was known to be over."""
-        self._table[segment * _FIELDS + _END] = end
+        self.segments()["end"][segment] = end
 
     def segments(self) -> np.ndarray:
         """The table of segments. Nothing can be added while this view of it is alive."""
@@ -88,8 +104,8 @@ class Trace:
     def drain(self) -> Accesses:
         """The records added since the last call."""
         lengths = self.segments()["length"][self._drained :]
-        numbers = np.arange(self._drained, self._drained + len(lengths), dtype=np.int32)
-        records, self._records = np.frombuffer(self._records, np.int64), array("q")
+        numbers = np.arange(self._drained, self._drained + len(lengths))
+        records, self._records = np.frombuffer(self._records, np.int64), bytearray()
         self._drained += len(lengths)
         self.total += len(records)
         return Accesses(records, np.repeat(numbers, lengths))
@@ -99,20 +115,22 @@ class Trace:
 
         `row` is the row of the clocks to go by.
         """
+        if not len(first):
+            return np.ones(0, bool)
         table = self.segments()
         agent, end = table["agent"][first], table["end"][first]
-        is_own = agent == table["thread"][second]
-        is_ordered = is_own & (end <= table["fenced" if row else "start"][second])
-        if len(asked := np.flatnonzero(~is_ordered)):
-            clocks = table["clock"][second[asked]]
-            is_ordered[asked] = self.epochs_known(clocks, agent[asked], row) >= end[asked]
-        return is_ordered
+        known = self.epochs_known(table["clock"][second], agent, row)
+        if len(own := np.flatnonzero(agent == table["thread"][second])):
+            known[own] = np.maximum(known[own], table["fenced" if row else "start"][second[own]])
+        return known >= end
 
     def epochs_known(self, clocks: np.ndarray, agents: np.ndarray, row: int) -> np.ndarray:
         """For pairs of a clock's number and an agent, the last epoch that the clock knows."""
         groups, slots = agents >> SLOT_BITS, agents & (1 << SLOT_BITS) - 1
-        keys, which = np.unique(clocks << 32 | groups, return_inverse=True)
-        found = [self._clocks[key >> 32].epochs.get(key & 0xFFFFFFFF) for key in keys.tolist()]
+        least = int(groups.min())
+        span = int(groups.max()) - least + 1
+        keys, which = dense(clocks * span + (groups - least))
+        found = [self._clocks[key // span].epochs.get(key % span + least) for key in keys.tolist()]
         rows = [np.zeros(1, np.int32) if each is None else each[row] for each in found]
         lengths = np.array([len(each) for each in rows])
         starts = np.cumsum(lengths) - lengths

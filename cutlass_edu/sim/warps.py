@@ -22,7 +22,7 @@ def _exchange(name: str, mask: int, value: Any) -> dict[int, Any]:
 
 def syncwarp(mask: int = FULL_MASK) -> None:
     """A barrier for the named lanes. Of the functions here, only this one orders memory."""
-    masked_meeting("syncwarp", mask, None).synchronize(now.thread, None, here())
+    masked_meeting("syncwarp", mask, None).synchronize(now.thread)
 
 
 def _shuffle(name: str, source: Callable[[int, int], int]) -> Callable[..., Any]:
