@@ -1,4 +1,4 @@
-"""Choosing a kernel: the best family that the GPU has, then the candidate that should be fastest."""
+"""Choosing a kernel: the best family that the GPU has, then the likeliest of its candidates."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -142,6 +142,8 @@ class TmaStore(StagedStore):
     D's rows must start on, and be a whole number of, 16 bytes: TMA clips no finer than that.
     """
 
+    evict: str = "normal"
+
     def output(self, d: View, arguments: Any) -> Output:
         """Describe D, of shape (batch, M, N), to the kernel."""
         return Output(TensorMap(d, (1, CHUNK_ROWS, self.columns), self.row_bytes), arguments)
@@ -167,7 +169,7 @@ class TmaStore(StagedStore):
         arch.async_proxy_fence()
         cuda.syncwarp()  # Lane 0 sends what all have staged.
         if arch.elect_one():
-            arch.tma_store(d, (batch, row, column), buffer, 0)
+            arch.tma_store(d, (batch, row, column), buffer, 0, self.evict)
             arch.tma_store_commit()
 
     @device_function

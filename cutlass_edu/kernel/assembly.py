@@ -116,12 +116,13 @@ def _parallel_split(
     unfused = replace(problem, d=partial, fusion=fusion, arguments=arguments)
 
     scheduler = DataParallel(TileOrder(sums.tile, band=1))
-    schedule = scheduler.schedule((batch, m, n, slices), workers=0)
+    schedule = scheduler.schedule((batch, m, n, slices))
     epilogue = _direct_store(sums.accumulators, [problem])
     task = Task(schedule, partial, epilogue.output(problem.d, problem.arguments))
     adding = Launch(
         tiled_gemm, int(schedule.pieces), sums.accumulators.threads,
-        (scheduler, sums, None, epilogue, (task,)), blocks_per_sm=sums.blocks_per_sm, dependent=True,
+        (scheduler, sums, None, epilogue, (task,)),
+        blocks_per_sm=sums.blocks_per_sm, dependent=True,
     )  # fmt: skip
     return [_launch(config, mainloop, [unfused], backend, allocate), adding]
 

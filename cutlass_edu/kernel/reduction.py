@@ -58,7 +58,7 @@ class LastArrival(Part):
     def workspace(self, slots: int, allocate: Allocate) -> Workspace:
         """Make room for so many slices. Sums lie by thread, not by row, so that lanes coalesce."""
         sums = self.accumulators
-        shape = (slots, self.blocks, 1, sums.count * sums.threads)
+        shape = (slots, self.blocks, sums.count * sums.threads)
         counters = (slots, self.blocks, sums.threads // WARP)
         return Workspace(
             workspace_array(allocate, shape, sums.element.storage),
@@ -71,19 +71,19 @@ class LastArrival(Part):
         if work.slices == 1:
             return True
         thread, rank = cuda.threadIdx.x % self.accumulators.threads, cuda.blockIdx.x % self.blocks
-        shape = (self.accumulators.count // self.vector, self.accumulators.threads * self.vector)
+        step = self.accumulators.threads * self.vector
         vectors, own = acc.reshape(-1, self.vector), thread * self.vector
         slot = workspace.sums[work.first_slot + work.slice, rank]
-        for i in unrolled(shape[0]):
-            arch.global_store(slot, (0, i * shape[1] + own), vectors[i])
+        for i in unrolled(len(vectors)):
+            arch.global_store(slot, own + i * step, vectors[i])
         if self.arrive(workspace.arrivals, (work.first_slot, rank, thread // WARP)) < work.slices:
             return False
         acc.fill(0)
         addend = Fragment(self.vector, self.accumulators.element)
         for index in rolled(0, work.slices):
             slot = workspace.sums[work.first_slot + index, rank]
-            for i in unrolled(shape[0]):
-                arch.global_load(addend, slot, (0, i * shape[1] + own), cache="global")
+            for i in unrolled(len(vectors)):
+                arch.global_load(addend, slot, own + i * step, cache="global")
                 for j in unrolled(self.vector):
                     vectors[i, j] += addend[j]
         return True

@@ -126,7 +126,7 @@ class DataParallel(Part):
     """Whether a worker may get more than one piece, so that the grid can be any size."""
 
     def schedule(
-        self, shape: tuple[int, ...], workers: int, slices: int = 1, first_worker: int = 0
+        self, shape: tuple[int, ...], workers: int = 1, slices: int = 1, first_worker: int = 0
     ) -> Schedule:
         """Plan a problem of shape (batch, M, N, K), given how many workers fit on the GPU."""
         tiles = self.order.counts(*shape)
@@ -207,17 +207,17 @@ class SplitK(Persistent):
 class StreamK(Persistent):
     """Ends every worker at the same time, by sharing the last tiles out K tile by K tile.
 
-    Whole waves are dealt out as `Persistent` does, but for the last. That one and the partial wave
-    are laid end to end along K and cut into equal shares, so that few workers meet in any tile.
+    Whole waves are dealt out as `Persistent` does. The tiles of the partial wave are laid end to
+    end along K, and cut into equal shares.
     """
 
     def schedule(
-        self, shape: tuple[int, ...], workers: int, slices: int = 1, first_worker: int = 0
+        self, shape: tuple[int, ...], workers: int = 1, slices: int = 1, first_worker: int = 0
     ) -> Schedule:
         """Plan a problem of shape (batch, M, N, K), given how many workers fit on the GPU."""
         tiles = self.order.counts(*shape)
         total = int(tiles.total.value)
-        streamed = min(total, workers + total % workers) if total % workers else 0
+        streamed = total % workers
         steps = int(counted(streamed * int(tiles.k.value)))
         share = divisor(max(ceil_div(steps, workers), 1))
         whole = counted(total - streamed)
@@ -245,7 +245,8 @@ class StreamK(Persistent):
             return self.whole_tile(schedule, turn)
         (start, end), depth = self.stretch(schedule), schedule.tiles.k
         worker, rank, _ = self.order.place()
-        tile = divide(start, depth)[0] + turn - whole_turns
+        # Last tile first: workers then move along K in step, and find each other's loads in L2.
+        tile = divide(int32(end - 1), depth)[0] - (turn - whole_turns)
         tile_start, tile_end = int32(tile * depth.value), int32((tile + 1) * depth.value)
         start, end = max(start, tile_start), min(end, tile_end)
         first_worker = divide(tile_start, schedule.share)[0]
@@ -254,5 +255,5 @@ class StreamK(Persistent):
         return Work(
             batch, row, column, int32(start - tile_start), int32(end - start),
             int32(worker - first_worker), int32(last_worker - first_worker + 1),
-            int32(tile + first_worker),  # Each step along the stream changes the tile or the worker.
+            int32(tile + first_worker),  # From slice to slice, the tile or the worker goes up.
         )  # fmt: skip

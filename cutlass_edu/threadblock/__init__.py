@@ -3,7 +3,14 @@
 from cutlass_edu.threadblock.double_buffered import DoubleBufferedMainloop
 from cutlass_edu.threadblock.mainloop import Mainloop
 from cutlass_edu.threadblock.multistage import MultistageMainloop
+from cutlass_edu.threadblock.pipeline import Pipeline, Position
+from cutlass_edu.threadblock.promoting import PromotingMainloop
 from cutlass_edu.threadblock.tile_copy import TileCopy
+from cutlass_edu.threadblock.tma_copy import TmaCopy
+from cutlass_edu.threadblock.warp_specialized import WarpSpecializedMainloop
 from cutlass_edu.threadblock.work import Work
 
-__all__ = ["DoubleBufferedMainloop", "Mainloop", "MultistageMainloop", "TileCopy", "Work"]
+__all__ = [
+    "DoubleBufferedMainloop", "Mainloop", "MultistageMainloop", "Pipeline", "Position",
+    "PromotingMainloop", "TileCopy", "TmaCopy", "WarpSpecializedMainloop", "Work",
+]  # fmt: skip

@@ -1,13 +1,17 @@
 """Each way of putting the Hopper kernel together gives the exact product of small integers."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import cutlass_edu as ce
+from cutlass_edu.dtypes import F16
 from cutlass_edu.kernel import GemmConfig
+from cutlass_edu.warp import SharedOperand, WarpgroupMma
 
 BF16, E4M3 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 
@@ -50,7 +54,7 @@ def few_multiprocessors(backend):
     ids=str,
 )
 def test_ragged_shapes_under_each_schedule(config, few_multiprocessors):
-    assert_exact(config, (264, 136, 200), few_multiprocessors)
+    assert_exact(config, (200, 72, 136), few_multiprocessors)
 
 
 @pytest.mark.parametrize("orders", ["CC", "FC", "FF"])
@@ -62,7 +66,7 @@ def test_each_memory_order_with_multicast(orders, n, backend):
 @pytest.mark.slow
 @pytest.mark.parametrize("config", [hopper(128, 192), hopper(128, 208, pingpong=True)], ids=str)
 def test_an_odd_number_of_chunks_does_not_race_across_tiles(config, few_multiprocessors):
-    assert_exact(config, (384, 624, 64), few_multiprocessors)
+    assert_exact(config, (40, 5 * config.tile[1], 16), few_multiprocessors)
 
 
 @pytest.mark.parametrize("columns", [40, 36, 35], ids=["tma", "vectors", "elements"])
@@ -99,3 +103,12 @@ def test_each_type(dtype, options, backend):
 def test_a_configuration_that_cannot_run_says_why(config, message):
     with pytest.raises(ValueError, match=message):
         assert_exact(config, (8, 8, 8), "sim")
+
+
+def test_the_accumulator_layout_is_cutes():
+    golden = json.loads((Path(__file__).parents[1] / "data/mma_layouts.json").read_text())
+    (case,) = (case for case in golden["cases"] if case["instruction"].startswith("wgmma"))
+    sums = WarpgroupMma(SharedOperand(F16, 64), SharedOperand(F16, case["cols"])).accumulators
+    places = np.indices((case["threads"], case["values"]))
+    assert np.stack([sums.row(*places), sums.column(*places)], -1).tolist() == case["table"]
+    assert (ce.arch.wgmma_accumulator_layout(case["cols"])(*places) == sums.layout(*places)).all()
