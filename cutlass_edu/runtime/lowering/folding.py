@@ -50,7 +50,7 @@ class _Folding(Rewrite):
     def __init__(self, state: Any) -> None:
         super().__init__(state)
         self.state, self.function = state, state.func_ir
-        self.is_done = False
+        self.is_done = state.args is None  # An inner function, on its way to being inlined.
 
     def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
         if not self.is_done and self._mentions_ours():
