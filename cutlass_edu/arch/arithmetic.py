@@ -133,7 +133,7 @@ def rcp_approx(x: F32Reg) -> F32Reg:
 
 @instruction("tanh.approx.f32 {result}, {x};", pure=True)
 def tanh_approx(x: F32Reg) -> F32Reg:
-    """The hyperbolic tangent. PTX promises only 11 bits."""
+    """The hyperbolic tangent. PTX promises 11 bits, and an H100 gives 16."""
     return to_f32(math.tanh(x))
 
 

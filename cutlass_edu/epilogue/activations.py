@@ -21,20 +21,20 @@ __all__ = ["ACTIVATIONS"]
 
 Activation = Callable[..., Any]
 
-_ZERO, _HALF, _ONE = np.float32([0, 0.5, 1])
+_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _LOG2_E = np.float32(math.log2(math.e))
 
 # gelu_tanh(x) = x / 2 * (1 + tanh(u)) = x * sigmoid(2 u), where u = x * (linear + cubic * x * x).
 _LINEAR = math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
-_LINEAR_F32, _CUBIC_F32 = np.float32([_LINEAR, _CUBIC])
+_LINEAR_F32, _CUBIC_F32 = np.float32(_LINEAR), np.float32(_CUBIC)
 
 # log2 of the normal distribution's tail beyond t, highest power first: a minimax fit on [0, 6],
 # weighted by the tail's square root. Past that it keeps falling, and by _NO_TAIL it gives zero.
-_LOG2_TAIL = tuple(np.float32([
+_LOG2_TAIL = tuple(np.array([
     -9.1466103e-07, 1.5185739e-05, -6.563553e-05, -4.402905e-04, 7.4712434e-03,
     -5.278039e-02, -4.5911747e-01, -1.1511146, -1,
-]))  # fmt: skip
+], np.float32))  # fmt: skip
 _NO_TAIL = np.float32(16)
 
 

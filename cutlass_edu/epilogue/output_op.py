@@ -148,7 +148,10 @@ class OutputOp(Part):
             return max_by_comparing(x, threshold) if self.wide is F64 else max(x, threshold)
         if self.activation is None:
             return x
-        return self.activation(x) if aux is None else self.activation(x, self._widen(aux[i]))
+        y = self.activation(x) if aux is None else self.activation(x, self._widen(aux[i]))
+        if y is None:  # The compiler refuses that, but NumPy would store a NaN.
+            raise TypeError("the activation must return a number, not None")
+        return y
 
     @cached_property
     def arithmetic(self) -> FragmentMultiplyAdd:

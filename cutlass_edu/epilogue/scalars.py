@@ -8,7 +8,7 @@ import numpy as np
 from cutlass_edu.dtypes import ELEMENT_TYPES, S32, ElementType, element_type
 from cutlass_edu.runtime.exchange import is_array, view_of
 
-_NUMBERS = (numbers.Real, np.bool_, *(kind.numpy.type for kind in ELEMENT_TYPES))
+_NUMBERS: tuple[type, ...] = (numbers.Real, np.bool_, *(kind.numpy.type for kind in ELEMENT_TYPES))
 
 
 def is_host_number(value: Any) -> bool:

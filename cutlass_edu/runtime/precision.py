@@ -4,6 +4,8 @@ To Numba, ``0.5 * x`` is a float64 even if x is a float32, and most GPUs are 64 
 those. `lowering.precision` compiles these functions without that promotion.
 """
 
+import builtins
+import dis
 from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -66,10 +68,12 @@ class ScalarFunction(DeviceFunction):
             return precision.narrowed(value)
 
         space = plain.__globals__
-        names = {"__name__", *_names_in(plain.__code__)} & space.keys()
+        names = set(_globals_in(plain.__code__))
+        if unknown := names - space.keys() - vars(builtins).keys():
+            raise TypeError(f"{plain.__name__} uses {min(unknown)}, which is not defined")
         copy = FunctionType(
             precision.narrowed(plain.__code__),
-            {name: frozen(space[name]) for name in names},
+            {name: frozen(space[name]) for name in {"__name__", *names} & space.keys()},
             plain.__name__,
             precision.narrowed(plain.__defaults__),
             tuple(CellType(frozen(cell.cell_contents)) for cell in plain.__closure__ or ()),
@@ -97,8 +101,8 @@ def is_users_function(value: Any) -> bool:
     )
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _globals_in(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _globals_in(constant)

@@ -83,6 +83,17 @@ def series(x):
     return total
 
 
+def with_inner_function(x):
+    def third(y):
+        return y / 3
+
+    return 0.1 * third(x)
+
+
+def tanh(x):
+    return math.tanh(x)
+
+
 USERS = {
     "quick_gelu": lambda x: x / (1 + math.exp(-1.702 * x)),
     "leaky": leaky,
@@ -93,6 +104,9 @@ USERS = {
     "jitted_helpers": lambda x: jitted(x) + on_device(x),
     "loop": series,
     "mask": lambda x: (x > 0.5) * x,
+    "inner_function": with_inner_function,
+    "named_as_in_math": tanh,
+    "numpy": lambda x: np.where(x > 0, np.clip(x, 0.5, 6), np.exp(-np.abs(x)) * np.sign(x)),
     "builtin": abs,
     "ufunc": np.tanh,
     "math": math.erf,
@@ -206,9 +220,20 @@ def recursive(x):
         ("relu", X, ValueError, "aux needs an activation of two arguments"),
         (softplus, X, ValueError, "softplus must take two arguments"),
         (np.maximum, None, ValueError, "maximum must take one argument"),
+        (lambda x: undefined(x), None, TypeError, "undefined, which is not defined"),  # noqa: F821
+        (lambda x: None, None, TypeError, "must return a number"),
         (recursive, None, TypeError, "recursive calls itself"),
     ],
 )
 def test_bad_activations_are_named(activation, aux, error, message):
     with pytest.raises(error, match=message):
         activate(activation, X, "sim", aux=aux)
+
+
+@pytest.mark.parametrize(
+    ("activation", "message"),
+    [(lambda x: x.size_in_miles, "cannot compile the activation"), (lambda x: "x", "a number")],
+)
+def test_what_numba_cannot_compile_is_a_type_error(activation, message):
+    with pytest.raises(TypeError, match=message):
+        compiled(activation, F32)

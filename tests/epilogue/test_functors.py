@@ -127,21 +127,45 @@ PER_CHANNEL = LinearCombinationRelu(scale_type=ScaleType.ONLY_ALPHA_PER_CHANNEL_
     [
         (TypeError, "alpha must be a real number", lambda: LinearCombination("2")),
         (TypeError, "beta must be a real number", lambda: LinearCombination(1, 2j)),
-        (ValueError, r"alpha must have one element, not shape \(4,\)", lambda: LinearCombination(ONES)),
-        (TypeError, "threshold must be a real number", lambda: LinearCombinationRelu(threshold=None)),
-        (TypeError, "scale_type must be a ScaleType", lambda: LinearCombination(scale_type="Default")),
+        (
+            ValueError,
+            r"alpha must have one element, not shape \(4,\)",
+            lambda: LinearCombination(ONES),
+        ),
+        (
+            TypeError,
+            "threshold must be a real number",
+            lambda: LinearCombinationRelu(threshold=None),
+        ),
+        (
+            TypeError,
+            "scale_type must be a ScaleType",
+            lambda: LinearCombination(scale_type="Default"),
+        ),
         (ValueError, "rounding must be one of", lambda: LinearCombination(rounding="up")),
         (TypeError, "compute must be .* not bf16", lambda: LinearCombination(compute=BF16)),
         (ValueError, "not 2 of 2", lambda: LinearCombination().for_k_partition(2, 2)),
         (ValueError, "accumulator and output types", lambda: LinearCombination().for_kernel()),
-        (TypeError, "output type is f16, not f32", lambda: LinearCombination(output=F16).apply(ONES, ONES)),
+        (
+            TypeError,
+            "output type is f16, not f32",
+            lambda: LinearCombination(output=F16).apply(ONES, ONES),
+        ),
         (ValueError, "not both", lambda: LinearCombination().apply(ONES, ONES, bias=ONES)),
         (ValueError, "scale needs a bias", lambda: PER_CHANNEL.apply(ONES, scale=ONES)),
         (ValueError, "needs a scale", lambda: PER_CHANNEL.apply(ONES, bias=ONES)),
-        (ValueError, r"acc \(4,\), source \(3,\)", lambda: LinearCombination().apply(ONES, ONES[:3])),
-        (ValueError, "alpha must be an int32", lambda: LinearCombination(0.5, compute=S32).apply(ONES)),
+        (
+            ValueError,
+            r"acc \(4,\), source \(3,\)",
+            lambda: LinearCombination().apply(ONES, ONES[:3]),
+        ),
+        (
+            ValueError,
+            "alpha must be an int32",
+            lambda: LinearCombination(0.5, compute=S32).apply(ONES),
+        ),
     ],
-)  # fmt: skip
+)
 def test_bad_arguments_are_named(error, message, action):
     with pytest.raises(error, match=message):
         action()

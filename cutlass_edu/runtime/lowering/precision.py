@@ -2,23 +2,39 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 from numba.cuda import types
 from numba.cuda.core import ir, ir_utils
+from numba.cuda.core.errors import NumbaError
 from numba.cuda.core.rewrites import Rewrite, register_rewrite
 from numba.cuda.extending import intrinsic
 
+from cutlass_edu.runtime.lowering.static import Call, resolve_call
+from cutlass_edu.runtime.parts import DeviceFunction
 from cutlass_edu.runtime.precision import Precision, ScalarFunction, is_users_function
 
 _CONSTANTS = ir.const_types + ir.global_types + ir.freevar_types
+_REAL = types.Float | types.Integer | types.Boolean
 _DIVISIONS = (operator.truediv, operator.itruediv)
 _POWERS = (operator.pow, operator.ipow, pow)
 _TAKE_INTEGERS = (math.ldexp, np.ldexp)
+
+# NumPy's functions that people use on numbers, and that Numba has only for the CPU.
+_ALSO_IN_MATH = "ceil copysign exp expm1 fabs floor isfinite isinf isnan log1p sqrt trunc"
+_STAND_INS: dict[Any, Any] = {
+    **{getattr(np, name): getattr(math, name) for name in _ALSO_IN_MATH.split()},
+    np.abs: abs,
+    np.power: pow,
+    np.square: lambda x: x * x,
+    np.sign: lambda x: 1 if x > 0 else -1 if x < 0 else x,
+    np.clip: lambda x, lowest, highest: np.minimum(np.maximum(x, lowest), highest),
+    np.where: lambda condition, x, y: x if condition else y,
+}
 
 
 def _conversion(choose: Callable[..., Any]) -> Any:
@@ -26,7 +42,7 @@ def _conversion(choose: Callable[..., Any]) -> Any:
 
     @intrinsic
     def convert(typing_context: Any, value: Any, companions: Any, sample: Any) -> Any:
-        is_number = isinstance(value, types.Float | types.Integer | types.Boolean)
+        is_number = isinstance(value, _REAL)
         has_float = any(isinstance(kind, types.Float) for kind in (value, *companions))
         wanted = choose(value, has_float, sample) if is_number else value
 
@@ -46,6 +62,17 @@ _as_exponent = _conversion(
 )
 
 
+@resolve_call.register
+def _call_scalar_function(callee: ScalarFunction, args: Any, keywords: Any) -> Call:
+    try:
+        call = resolve_call.dispatch(DeviceFunction)(callee, args, keywords)
+    except (NumbaError, LookupError) as error:
+        raise TypeError(f"Numba cannot compile the activation {callee!r}: {error}") from error
+    if not isinstance(call.result_type, _REAL | types.BaseTuple):
+        raise TypeError(f"the activation {callee!r} must return a number, not {call.result_type}")
+    return call
+
+
 @register_rewrite("before-inference")
 class _KeepPrecision(Rewrite):
     """Rewrites the whole of a marked function when it is offered the first block."""
@@ -53,7 +80,7 @@ class _KeepPrecision(Rewrite):
     def __init__(self, state: Any) -> None:
         super().__init__(state)
         self.function = state.func_ir
-        mark = getattr(state.func_id.func, "precision", None)
+        mark = getattr(self.function.func_id.func, "precision", None)
         self.is_done = not isinstance(mark, Precision)
         self.precision: Any = mark
 
@@ -81,6 +108,8 @@ class _KeepPrecision(Rewrite):
         value = self._known(node)
         if isinstance(value, float | np.floating):
             return ir.Global("constant", self.precision.narrowed(value), self.loc)
+        if isinstance(value, Hashable) and callable(value) and value in _STAND_INS:
+            return ir.Global("stand_in", self._stand_in(value), self.loc)
         if is_users_function(value):
             return ir.Global("helper", ScalarFunction(value, self.precision.inner), self.loc)
         if not isinstance(node, ir.expr_types):
@@ -88,6 +117,11 @@ class _KeepPrecision(Rewrite):
         if node.op in ("binop", "inplace_binop"):
             return self._operation(node, target)
         return self._call(node) if node.op == "call" else node
+
+    def _stand_in(self, function: Any) -> Any:
+        chosen = _STAND_INS[function]
+        is_python = isinstance(chosen, FunctionType)
+        return ScalarFunction(chosen, self.precision.inner) if is_python else chosen
 
     def _operation(self, node: Any, target: str) -> Any:
         operands = node.lhs, node.rhs
@@ -105,7 +139,8 @@ class _KeepPrecision(Rewrite):
 
     def _call(self, node: Any) -> Any:
         callee = self._value_of(node.func)
-        if self.precision.exp and (callee is math.exp or callee is np.exp):
+        callee = _STAND_INS.get(callee, callee)
+        if self.precision.exp and callee is math.exp:
             node.func = self._named(self.precision.exp)
         if callee is pow:
             node.args = self._power(*node.args)
