@@ -59,8 +59,8 @@ def gemm(
             K, and "fast" never does.
         split_k: How many slices to cut K into, or "stream" for stream-K; by default it is chosen.
         config: The kernel to use; by default it is chosen.
-        stream: A stream or its handle; by default the current one of `a`'s library. The inputs
-            must be ready on it.
+        stream: A stream or its handle; by default the current one of `a`'s library. Tensors and
+            CuPy arrays must be ready on it.
         backend: "gpu" or "sim", alone or with an architecture, as in "sim:sm_75". By default the
             ``CUTLASS_EDU_BACKEND`` variable, else the GPU if there is one, else the simulator.
 

@@ -15,7 +15,7 @@ from cutlass_edu.runtime import driver
 from cutlass_edu.runtime.arrays import ALLOCATION_ALIGNMENT, View, kernel_dtype
 from cutlass_edu.runtime.backend import resolve_backend
 from cutlass_edu.runtime.cache import BoundedCache
-from cutlass_edu.runtime.exchange import is_array, is_instance, stream_handle, stream_of, view_of
+from cutlass_edu.runtime.exchange import is_array, is_instance, stream_handle, streams_for, view_of
 from cutlass_edu.runtime.fingerprint import fingerprint
 from cutlass_edu.runtime.libraries import GLANCES, OURS, library_of
 
@@ -39,7 +39,7 @@ def run(values: Sequence[Any], options: Options, stream: Any) -> list[Any]:
         prepared = _BY_GLANCE.get(key)
     except (KeyError, TypeError, RuntimeError):  # An array that needs the close look.
         key = prepared = None
-    if prepared is None:
+    if prepared is None or prepared.is_stale(options):
         call = Call(values, options, stream)
         results = call.run()
         if key is not None and call.is_plain:
@@ -85,12 +85,7 @@ class Call:
         self._given = values
         arrays = [value for value in values if is_array(value)]
         self._library = library_of(values[0])
-        streams = [found for found in map(stream_of, arrays) if found is not None]
-        if stream is None:
-            self._stream = streams[0] if streams else 0
-            self._other_streams = set(streams) - {self._stream}
-        else:
-            self._stream, self._other_streams = stream_handle(stream), set()
+        self._stream, self._other_streams = streams_for(arrays, stream)
 
         self._values = [self._look(x, slot, options) for slot, x in enumerate(values)]
         self._views = {slot: x for slot, x in enumerate(self._values) if isinstance(x, View)}
@@ -106,7 +101,7 @@ class Call:
         library = OURS if self._transfer else self._library
         placed = [seen.get(slot, value) for slot, value in enumerate(self._values)]
         key = _options_key(options), backend, library, *map(_description, placed)
-        self.prepared = _recall(key) or _BY_VIEWS.put(
+        self.prepared = _recall(key, options) or _BY_VIEWS.put(
             key, PreparedCall(placed, options, backend, library)
         )
         self.is_plain = (
@@ -163,11 +158,8 @@ class Call:
             results = self._compute()
         else:
             with driver.using(self._device), self._library.on_stream(self._stream, self._device):
-                for other in self._other_streams:
-                    driver.order(other, self._stream)
-                results = self._compute()
-                for other in self._other_streams:
-                    driver.order(self._stream, other)
+                with driver.between(self._other_streams, self._stream):
+                    results = self._compute()
                 if any(map(_is_borrowed, self._views.values())):
                     driver.synchronize(self._stream)
         outs = self._given[OUT_SLOT::PER_PRODUCT]
@@ -199,11 +191,12 @@ class Call:
         return results
 
 
-def _recall(key: Hashable) -> PreparedCall | None:
+def _recall(key: Hashable, options: Options) -> PreparedCall | None:
     try:
-        return _BY_VIEWS.get(key)
+        prepared = _BY_VIEWS.get(key)
     except TypeError:  # An option that is a list, say. Preparing the call will name it.
         return None
+    return None if prepared is None or prepared.is_stale(options) else prepared
 
 
 def _description(value: Any) -> Hashable:

@@ -38,6 +38,12 @@ class Options(NamedTuple):
     backend: Any
     is_grouped: bool
 
+    @property
+    def function(self) -> Any:
+        """The activation, if it is a function of the caller's."""
+        activation = getattr(self.epilogue, "activation", self.activation)
+        return activation if callable(activation) else None
+
     def check(self) -> None:
         """Refuse what is wrong whatever the operands are."""
         if self.tf32 not in (True, False):

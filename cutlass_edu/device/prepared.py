@@ -9,6 +9,7 @@ from cutlass_edu.device.product import Product, check_product
 from cutlass_edu.device.program import Program, in_slot
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
+from cutlass_edu.runtime.fingerprint import fingerprint
 from cutlass_edu.runtime.libraries import Allocator, Library
 
 C_SLOT, OUT_SLOT = map(Operands._fields.index, ("c", "out"))
@@ -28,6 +29,8 @@ class PreparedCall:
         self, values: Sequence[Any], options: Options, backend: Backend, library: Library
     ) -> None:
         self.backend, self._library, self._options = backend, library, options
+        self._function = options.function
+        self._fingerprint = self._function and fingerprint(self._function)
         self._slots = len(values)
         values = [in_slot(x, slot) if isinstance(x, View) else x for slot, x in enumerate(values)]
         self.products = [self._check(values, first) for first in range(0, self._slots, PER_PRODUCT)]
@@ -60,6 +63,15 @@ class PreparedCall:
             if not self._options.is_grouped:
                 raise
             raise type(error)(f"in group {first // PER_PRODUCT}, {error}") from None
+
+    def is_stale(self, options: Options) -> bool:
+        """Whether its activation, once just like the one in `options`, has changed since.
+
+        That happens to a closure that was made in a loop, when the loop goes on.
+        """
+        if self._function is None or self._function is options.function:
+            return False
+        return fingerprint(self._function) != self._fingerprint
 
     def overlaps(self, pointers: Sequence[int]) -> bool:
         """Whether writing the results at these addresses could change what is yet to be read."""

@@ -55,8 +55,10 @@ class Product:
 
     @property
     def multiply_adds(self) -> int:
-        """The work in it."""
-        return math.prod(self.shape) * self.a.shape[-1]
+        """The work in it. Kernels compute whole tiles, so no extent counts as less than 32."""
+        *batch, m, k = self.a.shape
+        extents = (max(extent, 32) for extent in (m, self.b.shape[-2], k))
+        return 0 if self.is_empty else math.prod((*batch, *extents))
 
 
 def check_product(given: Operands, options: Options) -> Product:

@@ -3,7 +3,7 @@
 import ctypes
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -217,6 +217,8 @@ def encode_tensor_map(address: int, view: View, box: Sequence[int], swizzle: int
     pattern = f"{swizzle}B" if swizzle else "NONE"
     # The driver lists axes fastest first, and checks even a stride that is never taken.
     strides = [s if n > 1 else 16 for n, s in zip(view.shape[:-1], view.strides[:-1], strict=True)]
+    # Fetching ahead helps a stream from memory, but hinders rows that straddle L2's lines.
+    fetch_bytes = 128 if view.ndim > 1 and view.strides[-2] % 128 else 256
     encoded = check(
         cu.cuTensorMapEncodeTiled(
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
@@ -228,7 +230,7 @@ def encode_tensor_map(address: int, view: View, box: Sequence[int], swizzle: int
             [cu.cuuint32_t(1) for _ in box],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{pattern}"),
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{fetch_bytes}B"),
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )
@@ -281,6 +283,16 @@ def download(destination: View, device_pointer: int, stream: int) -> None:
     if end > start:
         check(api().cuMemcpyDtoHAsync(start, device_pointer, end - start, stream))
     synchronize(stream)
+
+
+@contextmanager
+def between(others: Collection[int], stream: int) -> Iterator[None]:
+    """Put the work that is queued on `stream` meanwhile in order with that of some others."""
+    for other in others:
+        order(other, stream)
+    yield
+    for other in others:
+        order(stream, other)
 
 
 def fill(pointer: int, word: int, count: int, stream: int) -> None:

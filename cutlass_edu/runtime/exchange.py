@@ -1,6 +1,7 @@
 """Looking at other libraries' arrays without copying them, or importing those libraries."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -79,6 +80,21 @@ def stream_of(array: Any) -> int | None:
         return None
     stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
     return None if stream is None else stream_handle(stream)
+
+
+def streams_for(arrays: Sequence[Any], stream: Any) -> tuple[int, set[int]]:
+    """The stream to work on, and the others that it must be ordered with, before and after.
+
+    A stream that the caller names takes the place of PyTorch's and CuPy's current ones, but not of
+    one that an array names as its own.
+    """
+    if stream is None:
+        streams = [found for found in map(stream_of, arrays) if found is not None] or [0]
+        return streams[0], set(streams) - {streams[0]}
+    handle = stream_handle(stream)
+    named = [stream_of(x) for x in arrays if isinstance(x, Array) or not speaks_dlpack(x)]
+    others = {other for other in named if other is not None and other != handle}
+    return handle, set() if others and driver.is_capturing(handle) else others
 
 
 def stream_handle(stream: Any) -> int:

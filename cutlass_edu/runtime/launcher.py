@@ -23,7 +23,7 @@ from cutlass_edu.runtime.arguments import (
 from cutlass_edu.runtime.arrays import View, host_buffer, kernel_dtype
 from cutlass_edu.runtime.backend import Backend, resolve_backend
 from cutlass_edu.runtime.compiler import CompiledKernel, compile_kernel
-from cutlass_edu.runtime.exchange import is_simulated_array, stream_handle, stream_of, view_of
+from cutlass_edu.runtime.exchange import is_simulated_array, streams_for, view_of
 from cutlass_edu.runtime.staging import Staging
 
 Extents = int | Sequence[int]
@@ -255,10 +255,7 @@ def launch(
     chosen = resolve_backend(backend)
     if chosen.device is None:
         return wanted.simulate(chosen)
-    arrays = arrays_in(args)
-    streams = [s for s in map(stream_of, arrays) if s is not None]
-    handle = stream_handle(stream) if stream is not None else streams[0] if streams else 0
-    others = set(streams) - {handle} if stream is None else set()
+    handle, others = streams_for(arrays_in(args), stream)
     args = with_views(args, handle)
     views = arrays_in(args)
     device = next((view.device for view in views if view.device is not None), chosen.device)
@@ -268,10 +265,7 @@ def launch(
         bound = BoundLaunch(
             replace(wanted, args=map_arrays(args, staging.on_device)), chosen, handle
         )
-        for other in others:
-            driver.order(other, handle)
-        bound(handle)
-        for other in others:
-            driver.order(handle, other)
+        with driver.between(others, handle):
+            bound(handle)
         staging.copy_back()
     return None

@@ -3,6 +3,7 @@
 import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -95,6 +96,20 @@ def test_two_libraries_on_two_streams(torch, cupy):
         d = ce.gemm(a, b)
         b.fill_(2)
     assert (d.get() == 64).all()
+
+
+@pytest.mark.gpu
+def test_an_arrays_own_stream_is_waited_for_on_a_named_one(torch):
+    a, own, named = 0 * ones(torch, 64, 64), torch.cuda.Stream(), torch.cuda.Stream()
+    interface = a.__cuda_array_interface__ | {"version": 3, "stream": own.cuda_stream}
+    x, out = SimpleNamespace(__cuda_array_interface__=interface), ce.gemm(a, a)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(own):
+        torch.cuda._sleep(LONG)
+        a.fill_(1)
+    ce.gemm(x, x, out=out, stream=named)
+    named.synchronize()
+    assert out.unique().tolist() == [64]
 
 
 @pytest.mark.gpu

@@ -1,6 +1,6 @@
 """Families, types, memory orders, ragged shapes, epilogues and schedules, crossed at random.
 
-Every result must lie within the error that its arithmetic allows of a float64 reference.
+Against float64, small integers must be exact, and other values within their arithmetic's error.
 """
 
 import math
@@ -41,7 +41,7 @@ def laid_out(x, order):
 
 
 def configs(family, kind):
-    depth = {"hopper": 128, "multistage": 64, "simt": 8 * kind.bytes}[family] // kind.bytes
+    depth = {"hopper": 128 // kind.bytes, "multistage": 64 // kind.bytes, "simt": 16}[family]
     tiles = {"hopper": [(64, 64), (128, 64), (64, 128)]}.get(family, [(32, 32), (64, 32)])
     clusters = [(1, 1), (2, 1), (1, 2)] if family == "hopper" else [(1, 1)]
 
@@ -62,23 +62,17 @@ def check_one_product(data, gemm, backend, family):
         config = replace(config, stages=draw(st.integers(2, 4), "stages"))
     random = np.random.default_rng(draw(st.integers(0, 2**32), "seed"))
     batch = draw(st.sampled_from([(), (), (2,)]), "batch")
-    most = (
-        (600, 600, 1500)
-        if backend != "sim"
-        else (140, 140, 300)
-        if family == "hopper"
-        else (70,) * 3
-    )
-    m, n, k = (int(random.integers(1, limit)) for limit in most)
+    limits = (140, 140, 300) if family == "hopper" else (70, 70, 70)
+    m, n, k = random.integers(1, limits if gpu.is_simulated else (600, 600, 1500)).tolist()
+    is_exact = kind.is_integer or draw(st.booleans(), "small integers")
 
     def array(dtype, *shape):
         if np.dtype(dtype).kind in "iu":
-            values = random.integers(0, 256, shape).astype(np.int8).astype(dtype)
+            values = random.integers(0, 256, shape).astype(np.int8)
         else:
-            values = random.normal(size=shape).astype(dtype)
-        return (
-            laid_out(values, draw(st.sampled_from(ORDERS), "order")) if len(shape) > 1 else values
-        )
+            values = random.integers(-2, 3, shape) if is_exact else random.normal(size=shape)
+        values = values.astype(dtype)
+        return laid_out(values, draw(st.sampled_from(ORDERS), "order")) if shape[1:] else values
 
     a, b = array(kind.numpy, *batch, m, k), array(kind.numpy, *batch[: random.integers(2)], k, n)
     output = draw(st.sampled_from([S32] if kind.is_integer else [kind.accumulator, F16]), "output")
@@ -93,14 +87,12 @@ def check_one_product(data, gemm, backend, family):
         expected, size = factor * expected, abs(factor) * size
     for name in {"c", "bias"} & keywords.keys():
         expected, size = expected + keywords[name], size + abs(keywords[name])
-    name = draw(
-        st.sampled_from([None, "relu"] if kind.is_integer else list(ACTIVATIONS)), "activation"
-    )
+    name = draw(st.sampled_from([None, "relu"] if is_exact else list(ACTIVATIONS)), "activation")
     expected = ACTIVATIONS[name](expected)
 
     actual = gemm(a, b, activation=name, **keywords).astype(float)
-    if kind.is_integer:
-        np.testing.assert_array_equal(actual, expected)
+    if is_exact:
+        np.testing.assert_array_equal(actual, expected.astype(output.numpy))
         return
     # Each addition may lose one unit in its last place. Hopper adds fp8 with 13 fraction bits,
     # 32 at a time, and tf32 keeps 10 bits of each input.

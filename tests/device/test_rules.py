@@ -68,6 +68,15 @@ def test_the_whole_formula(gemm, integers):
     assert_array_equal(d, (2 * (rows[:, None] * a) @ (columns * b) - c + bias) * aux + 0.5)
 
 
+def test_closures_made_in_a_loop_each_keep_their_own_value(gemm):
+    x = np.ones((8, 8), np.float16)
+
+    def sweep():
+        return [gemm(x, x, activation=lambda v: v + shift)[0, 0] for shift in (1, 2)]  # noqa: B023
+
+    assert sweep() == sweep() == [9, 10]
+
+
 def test_scalars_may_be_in_device_memory(gemm, integers):
     a, b, c = integers(3, 8), integers(8, 4), integers(3, 4)
     alpha, beta, scale = np.float32([2]), np.float32([[3]]), np.float32([0.5])
@@ -164,10 +173,11 @@ def test_a_plan_says_what_it_does_and_does_it(backend, integers):
     assert_array_equal(plan(-a, b), -2 * a @ b)
 
 
-def test_the_simulator_refuses_a_4096_cube_before_it_starts():
-    x = np.broadcast_to(np.float16(1), (4096, 4096))
+@pytest.mark.parametrize("shape", [(4096, 4096), (1, 2**29), (2**15, 0)])
+def test_the_simulator_refuses_too_much_before_it_starts(shape):
+    x = np.broadcast_to(np.float16(1), shape)
     with pytest.raises(ce.sim.TooLargeError):
-        ce.gemm(x, x, backend="sim")
+        ce.gemm(x, x.T, backend="sim")
 
 
 def test_the_environment_names_the_backend(monkeypatch, integers):
