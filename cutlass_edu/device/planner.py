@@ -34,6 +34,7 @@ class Planner:
     Attributes:
         config: The kernel, or None if there is nothing to compute.
         reason: Why that one.
+        problems: What it was chosen for, before any repacking.
         copies: For each array that is copied on the way, why.
     """
 
@@ -48,6 +49,7 @@ class Planner:
         self.program = program
         self.config: GemmConfig | None = None
         self.reason = "the result is empty"
+        self.problems: list[Problem] = []
         self.copies: dict[str, str] = {}
         self._options, self._overlapping = options, overlapping
         self._copies_back: list[Launch] = []
@@ -55,6 +57,7 @@ class Planner:
         self._has_block_scales = any(any(product.block_scales) for product, _ in work)
         for problems in _by_epilogue([self._problem(product, out) for product, out in work]):
             self.config, self.reason = self._choose(problems, backend)
+            self.problems += problems
             for side in "ab":
                 problems = self._readable(problems, side, self.config)
             program.add(build_launches(self.config, problems, backend, program.allocate))

@@ -4,7 +4,7 @@ from typing import Any
 
 from cutlass_edu.device.call import Call, run
 from cutlass_edu.device.options import Operands, Options
-from cutlass_edu.kernel import GemmConfig
+from cutlass_edu.kernel import GemmConfig, Problem
 from cutlass_edu.runtime.backend import Backend
 from cutlass_edu.runtime.compiler import CompiledKernel
 from cutlass_edu.runtime.launcher import Launch
@@ -17,6 +17,7 @@ class Plan:
         backend: Where it runs.
         config: The kernel, or None if the result is empty.
         reason: Why that kernel.
+        problems: The product as the chooser saw it, if there is one.
         repacked: For each argument that is copied on the device, why.
         workspace_bytes: The temporary memory that each call takes from the array library.
         launches: Every launch of a call, in order, on arrays at made-up addresses.
@@ -28,6 +29,7 @@ class Plan:
         self.backend: Backend = call.prepared.backend
         self.config: GemmConfig | None = planner.config
         self.reason: str = planner.reason
+        self.problems: tuple[Problem, ...] = tuple(planner.problems)
         self.repacked: dict[str, str] = dict(planner.copies)
         self.workspace_bytes: int = planner.program.workspace_bytes
         self.launches: tuple[Launch, ...] = tuple(planner.program.launches)
