@@ -19,6 +19,7 @@ _TF32_BITS = np.uint32(0xFFFFE000)
 _NAN = np.uint32(0x7FFFFFFF).view(np.float32)
 _ZERO_EXPONENT = -1000  # So low that a zero never leads the alignment.
 _F32_LEAST_NORMAL = -126
+_LOWEST_ALIGNMENT = -133  # Smaller products still line up against this exponent.
 _F32_STEP = 2.0**-149
 
 
@@ -85,7 +86,7 @@ def _aligned_sum(
     b_exponents = _exponents(b, _least_normal_exponent(b_type))  # (K, N)
     leading = (a_exponents[:, :, None] + b_exponents[:, None, :]).max(axis=0)
     leading = np.maximum(leading, _exponents(acc, _F32_LEAST_NORMAL))
-    leading = np.maximum(leading, 2 * _F32_LEAST_NORMAL)
+    leading = np.maximum(leading, _LOWEST_ALIGNMENT)
     to_fixed_point = np.ldexp(1.0, adder_bits - leading)
 
     products = a.T[:, :, None] * b[:, None, :]  # (K, M, N)
