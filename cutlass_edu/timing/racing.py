@@ -130,9 +130,9 @@ def race(
         turns = [_fit(batch, seconds, rounds) for batch in batches]
         if sustained:
             _heat(batches)
-        timings = _take_turns(batches, turns)
+        timings = take_turns(batches, turns)
         if max(timing.spread for timing in timings) > NOISY_SPREAD:
-            timings = _take_turns(batches, turns)  # something else was using the GPU
+            timings = take_turns(batches, turns)  # something else was using the GPU
     return dict(zip(contenders, timings, strict=True))
 
 
@@ -155,7 +155,8 @@ def _heat(batches: Sequence[QueuedBatch]) -> None:
         cuda.synchronize()
 
 
-def _take_turns(batches: Sequence[QueuedBatch], turns: Sequence[int]) -> list[Timing]:
+def take_turns(batches: Sequence[QueuedBatch], turns: Sequence[int]) -> list[Timing]:
+    """Time so many batches of each, reversing their order every round."""
     samples: list[list[float]] = [[] for _ in batches]
     for turn in range(max(turns)):
         for i in sorted(range(len(batches)), reverse=turn % 2 == 1):

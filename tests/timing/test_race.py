@@ -26,7 +26,7 @@ class FakeBatch:
 
 def test_turns_reverse_and_a_slow_contender_sits_out():
     log = []
-    times = racing._take_turns([FakeBatch("a", 1.0, log), FakeBatch("b", 2.0, log)], [4, 2])
+    times = racing.take_turns([FakeBatch("a", 1.0, log), FakeBatch("b", 2.0, log)], [4, 2])
     assert "".join(log) == "abbaaa"
     assert [each.samples for each in times] == [(1.0,) * 4, (2.0,) * 2]
 
