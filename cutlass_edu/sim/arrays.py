@@ -127,7 +127,8 @@ class Array:
         if not self._is_element(index):
             part = self[index]
             for each in np.ndindex(part.shape):
-                part[each] = value[each] if hasattr(value, "__len__") else value
+                position = each if part.ndim > 1 else each[0]
+                part[position] = value[position] if hasattr(value, "__len__") else value
             return
         self._note(self._store - self.address + self.locate(index))
         self.put(index, value)

@@ -147,7 +147,7 @@ _WARP_FUNCTIONS = (
     "activemask all_sync any_sync ballot_sync eq_sync match_all_sync match_any_sync shfl_down_sync "
     "shfl_sync shfl_up_sync shfl_xor_sync syncwarp"
 )
-_MEMBERS = {
+MEMBERS = {
     "threadIdx": _ThreadIndex(),
     "blockIdx": _BlockIndex(),
     "warpsize": WARP_SIZE,
@@ -179,4 +179,4 @@ _MEMBERS = {
 
 def members() -> dict[str, Any]:
     """Everything but ``laneid``, for the running launch."""
-    return {**_MEMBERS, "blockDim": now.launch.block, "gridDim": now.launch.grid}
+    return {**MEMBERS, "blockDim": now.launch.block, "gridDim": now.launch.grid}

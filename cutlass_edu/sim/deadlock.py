@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from cutlass_edu.sim.errors import (
+    BarrierError,
     DeadlockError,
     DivergenceError,
     KernelError,
@@ -71,8 +72,8 @@ def _witness(threads: list[Thread], reason: str, stack: tuple) -> Witness:
 
 def is_better_explanation(found: KernelError, error: Exception) -> bool:
     """Whether a fault in the trace so far should be reported in place of the one that ended it."""
-    if isinstance(error, DivergenceError):
-        return False  # The threads that missed the barrier race as a matter of course.
+    if isinstance(error, DivergenceError | BarrierError):
+        return False  # Threads whose barrier is broken race as a matter of course.
     if isinstance(found, RaceError):
         return not isinstance(error, RaceError)
     return not isinstance(error, KernelError) or isinstance(error, OutOfBoundsError)

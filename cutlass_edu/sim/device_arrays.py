@@ -41,7 +41,7 @@ class DeviceArray:
         _copy(self._data, np.asarray(ary))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(self.copy_to_host(), dtype)
+        return np.asarray(self._data, dtype, copy=copy)  # No copy, so that `gemm` can write to it.
 
     def _alias(self, data: np.ndarray) -> "DeviceArray":
         if data.size and not np.may_share_memory(data, self._data):

@@ -179,4 +179,6 @@ def _functions(cuda: Any, gpu: hardware.Gpu) -> dict[str, Any]:
         "event_elapsed_time": arrays.Event.elapsed_time,
         "is_cuda_array": lambda obj: isinstance(obj, arrays.DeviceArray),
         "detect": detect,
+        "gpus": [device],
+        "list_devices": lambda: [device],
     }

@@ -120,7 +120,7 @@ def run(
         place = partial(arguments.for_kernel, memory=memory, rebind=rebind)
         values = [arguments.map_leaves(*pair, place) for pair in zip(names, args, strict=True)]
         try:
-            now.launch.run(partial(rebind(function), *values))
+            now.launch.run(partial(rebind(kernel), *values))
         except KernelError as fault:
             raise fault.with_traceback(None) from None
         except Exception as error:

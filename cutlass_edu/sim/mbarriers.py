@@ -1,5 +1,6 @@
 """mbarriers: phases that end when their arrivals and their announced bytes have all come."""
 
+import re
 from typing import Any
 
 from cutlass_edu.sim.arrays import Array
@@ -12,6 +13,7 @@ from cutlass_edu.sim.errors import (
     Witness,
     fault,
 )
+from cutlass_edu.sim.memory import UNNAMED
 from cutlass_edu.sim.records import Operation, tag
 from cutlass_edu.sim.source import here, lookup
 from cutlass_edu.sim.state import now
@@ -163,7 +165,12 @@ def set_up(barriers: Array, index: Any, arrivals: int) -> None:
         raise fault(BarrierError, summary, "sets it up", f"Give it 1 to {MAX_COUNT}.")
     key = _key(barriers, index)
     now.log.append(here() + tag(Operation.MBARRIER_INIT, 8) + barriers.region.address + key)
-    barrier = now.thread.block.engines[key] = MBarrier(barriers.spell(index), arrivals)
+    name = barriers.spell(index)
+    if barriers.name == UNNAMED:  # Go by the call's own first argument, such as `ring.full`.
+        site = lookup(here())
+        if found := re.search(r"(\w+),", site.source[site.columns[0] :]):
+            name = name.replace(UNNAMED, found[1])
+    barrier = now.thread.block.engines[key] = MBarrier(name, arrivals)
     now.thread.unfenced_mbarriers += (barrier,)
 
 

@@ -18,6 +18,7 @@ SHARED_BASE = 1024
 """Where a block's shared memory starts. The GPU keeps the first kilobyte for itself."""
 
 MAX_STATIC_SHARED = 48 * 1024
+UNNAMED = "shared"
 POISON = 0xFF
 """What unwritten memory holds: a NaN in every float format, and -1."""
 
@@ -157,8 +158,16 @@ class SharedPlan:
 
 def variable_name(site: Site) -> str:
     """The name that a declaration's result is given, if its line shows one."""
-    found = re.search(r"(\w+)\s*=\s*$", site.source[: site.columns[0]])
-    return found[1] if found else "shared"
+    before = site.source[: site.columns[0]].rpartition(";")[2]
+    targets, equals, earlier_values = before.partition("=")
+    while (shorter := re.sub(r"\([^()]*\)", "", earlier_values)) != earlier_values:
+        earlier_values = shorter
+    names, position = re.findall(r"\w+", targets), earlier_values.count(",")
+    return (
+        names[position]
+        if equals and position < len(names) and "(" not in earlier_values
+        else UNNAMED
+    )
 
 
 class SharedMemory(Region):

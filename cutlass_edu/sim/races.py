@@ -4,13 +4,14 @@ Sort the accesses by address, keeping their order. Then it is enough that each c
 write before it, and that each read comes before the write after it: the rest follows.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from cutlass_edu.sim import diagnosis
 from cutlass_edu.sim import records as r
 from cutlass_edu.sim.clocks import FENCED, SEEN
+from cutlass_edu.sim.errors import KernelError
 from cutlass_edu.sim.memory import GlobalMemory
 from cutlass_edu.sim.trace import NOTHING, Accesses, Trace, concatenate
 
@@ -73,10 +74,11 @@ class RaceFinder:
         before, after = _neighbours(cells, is_write)
 
         is_unwritten = (before < 0) & ~is_write & r.is_shared(records)
-        faults = []
-        for first, second in _conflicts(cells, operations, before, after):
-            is_race = ~self._trace.ordered(segments[first], segments[second], SEEN)
-            faults.append((first[is_race], second[is_race], diagnosis.race))
+        conflicts = _conflicts(cells, operations, before, after)
+        first, second = map(np.concatenate, zip(*conflicts, strict=True))
+        is_race = ~self._trace.ordered(segments[first], segments[second], SEEN)
+        faults: list[tuple[np.ndarray, np.ndarray, Callable[..., KernelError]]] = []
+        faults.append((first[is_race], second[is_race], diagnosis.race))
         # TMA and wgmma reach memory by another path, which sees ordinary writes only if fenced.
         is_async = r.IS_ASYNC_PROXY[operations]
         crossing = np.flatnonzero(is_async & (before >= 0) & ~is_async[before])

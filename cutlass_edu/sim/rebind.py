@@ -146,7 +146,8 @@ class Rebinder:
         if not isinstance(value, type) and hasattr(value, "py_func"):
             if type(value).__name__ == "Builtin" and value.__name__ in ("unrolled", "rolled"):
                 return range
-            return self(value.py_func)
+            inner = value.py_func  # Numba has kernels of its own, such as those of `cuda.reduce`.
+            return self._function(inner) if _is_from_numba(inner) else self(inner)
         if _is_from_numba(value):
             return self._from_numba(value)
         if isinstance(value, FunctionType):
@@ -182,8 +183,7 @@ class Rebinder:
         if not hasattr(original, "precision"):  # An activation's floats follow its argument's.
             code = _with_float64(code, code.co_filename)
         known = original.__globals__
-        scope = {key: known[key] for key in ("__name__", "__loader__", "__spec__") if key in known}
-        scope["__builtins__"] = self._builtins
+        scope: dict[str, Any] = {"__name__": known.get("__name__"), "__builtins__": self._builtins}
         cells = tuple(CellType() for _ in original.__closure__ or ())
         function = FunctionType(code, scope, original.__name__, None, cells)
         self._made[id(original), False] = original, function  # First, in case it calls itself.

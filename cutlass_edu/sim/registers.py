@@ -66,7 +66,11 @@ class Watched(Registers):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self.use(_get(self, index))
-        IntegerRegisters.__setitem__(self, index, value)  # type: ignore[arg-type]
+        _set(self, index, value if isinstance(value, np.ndarray) else converter(self.dtype)(value))
+
+    def fill(self, value: Any) -> None:
+        """Set them all."""
+        self[...] = value
 
     def use(self, values: Any) -> None:
         """Note that the thread reads or writes some of them, which now hold `values`."""

@@ -263,4 +263,6 @@ def _accesses(launch: Scheduler, sites: list[Site]) -> np.recarray | None:
         "offset": addresses - np.array([each[2] for each in arrays], int)[holders],
         "address": addresses, "nbytes": 1 << r.log_width_of(records),
     }  # fmt: skip
-    return np.rec.fromarrays(list(columns.values()), names=list(columns))
+    return np.rec.fromarrays(
+        list(columns.values()), [(name, x.dtype) for name, x in columns.items()]
+    )

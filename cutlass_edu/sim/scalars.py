@@ -127,7 +127,7 @@ BIT_FUNCTIONS = {
 }
 
 
-def _in_half(function: Callable[..., Any]) -> Callable[..., Any]:
+def _in_half(function: Any) -> Callable[..., Any]:
     return lambda *operands: function(*map(np.float16, operands))
 
 

@@ -48,7 +48,7 @@ def next_spin(last: Spin | None, record: int, changes: int, polls: int) -> Spin:
 
 
 def _variables(frame: FrameType | None) -> list[Any]:
-    values = []
+    values: list[Any] = []
     while frame is not None:
         if id(frame.f_code) in kernel_code:
             values += map(_comparable, frame.f_locals.values())

@@ -28,7 +28,7 @@ SEGMENT = np.dtype([
 """A segment comes after its `thread`'s epoch `start`, and whatever its `clock` knows. It is over
 by epoch `end` of its `agent`. For ordinary accesses those are the same thread and epoch."""
 
-_pack_segment = struct.Struct(f"{len(SEGMENT)}q").pack
+_pack_segment = struct.Struct(f"{SEGMENT.itemsize // 8}q").pack
 
 
 class Accesses(NamedTuple):
