@@ -7,6 +7,7 @@ from cutlass_edu.device.cost import Workload, estimate
 from cutlass_edu.kernel import GemmConfig, Problem
 from cutlass_edu.kernel.assembly import FAMILIES
 from cutlass_edu.kernel.division import ceil_div
+from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
 
 MOST_WORKSPACE = 64 * 2**20
@@ -32,7 +33,8 @@ def choose(
     """
     first = problems[0]
     shapes = [problem.shape for problem in problems]
-    work = Workload(shapes, first.a_type, first.fusion.output.bytes, first.fusion.is_heavy)
+    fusion, straddles = first.fusion, _straddles(first.a) or _straddles(first.b)
+    work = Workload(shapes, first.a_type, fusion.output.bytes, fusion.is_heavy, straddles)
     options = {c: estimate(c, work, backend) for c in candidates(problems, backend, split_k)}
     modest = [config for config in options if options[config].workspace <= MOST_WORKSPACE]
     best = min(modest or options, key=lambda config: options[config].cycles)
@@ -41,6 +43,11 @@ def choose(
         f"{_WHY[best.family].format(first.a_type)}; of {len(options)} candidates this is estimated "
         f"fastest, with {blocks} pieces of work for {backend.sm_count} multiprocessors"
     )
+
+
+def _straddles(operand: View) -> bool:
+    """Whether it is read where it lies, in rows that do not start where L2's lines do."""
+    return any(x.has_aligned_rows(16) and x.strides[1] % 128 > 0 for x in (operand, operand.T))
 
 
 def candidates(

@@ -1,8 +1,9 @@
 """A rough model of how long a kernel takes, in cycles. It only has to rank the candidates.
 
-A block's pace is set by its multiplier or by what one multiprocessor can pull from L2, whichever
-is slower; a kernel's by its busiest multiprocessor or by device memory. The constants were fitted
-to an H100, and serve for other GPUs because only their ratios matter.
+A block's pace is set by the slowest of its multiplier, its copies and its share of L2; a kernel's
+by its busiest multiprocessor or by device memory. The constants are a least-squares fit to an
+H100's times for every candidate on about a hundred bf16 shapes, most of them drawn at random.
+They serve for other types and GPUs because only their ratios matter.
 """
 
 import math
@@ -14,20 +15,34 @@ from cutlass_edu.kernel import GemmConfig
 from cutlass_edu.kernel.division import ceil_div
 from cutlass_edu.runtime.backend import Backend
 
-# Bytes a cycle, for one multiprocessor.
-_FROM_L2 = 40
-_TO_L2 = 32
-_FROM_MEMORY = 12.5  # Its share, when all are reading.
+_LINE = 128
+"""The bytes in a line of L2."""
+
+# Bytes a cycle, for one multiprocessor while all are busy.
+_FROM_L2 = 67
+_FROM_MEMORY = 10
+_STORING = 34
+_ADDING_SLICES = 15
+_MEETING = 77
 
 # Cycles.
-_START = 3000
+_START = 3300
+_CLUSTER_START = 1500
 _SECOND_KERNEL = 2500
-_ZEROING = 3000
-_PER_PIECE = 400
-_PER_CLUSTER = 600
+_PER_SLICE = 48
+_ZEROING = 17000  # The counters' memset, which also keeps launches from overlapping.
+_COPY_START = 190
+_PER_LINE = 0.0964
+_PER_MISSING_LINE = 1.5  # Past an edge.
+_HEAVY_ELEMENT = 0.06
 
-_POWER_PER_BYTE = 0.002
-"""Large products run at the power limit, where each byte fetched from L2 slows the clock."""
+# Factors.
+_STRADDLING = 2  # On the cost of rows that do not start where lines do.
+_LAST_EPILOGUE = 1.65  # Ping-pong's, which one warpgroup does alone.
+_SHARED_TILE = 1.0  # On the time of warpgroups that multiply at once, and not in turn.
+_DRIFT = 1.02  # On the time of stream-K, whose blocks share less of L2.
+_SHARPNESS = 3.4
+"""Two limits hide each other imperfectly, so they are combined by a norm of this order."""
 
 
 class Workload(NamedTuple):
@@ -38,12 +53,14 @@ class Workload(NamedTuple):
         element: The type of A and B.
         output_bytes: The size of an element of D.
         is_heavy: Whether the epilogue has a costly activation.
+        straddles: Whether the operands' rows start in the middle of L2's lines.
     """
 
     shapes: Sequence[tuple[int, int, int, int]]
     element: ElementType
     output_bytes: int
-    is_heavy: bool
+    is_heavy: bool = False
+    straddles: bool = False
 
 
 class Estimate(NamedTuple):
@@ -57,8 +74,8 @@ class Estimate(NamedTuple):
 def estimate(config: GemmConfig, work: Workload, backend: Backend) -> Estimate:
     """Estimate a configuration's time."""
     (m, n, k), (down, across) = config.tile, config.cluster
-    workers = backend.sm_count // (down * across)
-    tiles = pieces = steps = longest = traffic = 0
+    workers, sum_bytes = backend.sm_count // (down * across), work.element.accumulator.bytes
+    tiles = pieces = steps = longest = traffic = partial_sums = 0
     for batch, rows, columns, depth in work.shapes:
         count = batch * ceil_div(rows, m * down) * ceil_div(columns, n * across)
         k_tiles = max(ceil_div(depth, k), 1)
@@ -67,44 +84,64 @@ def estimate(config: GemmConfig, work: Workload, backend: Backend) -> Estimate:
         longest = max(longest, ceil_div(k_tiles, slices))
         traffic += batch * (rows + columns) * depth * work.element.bytes
         traffic += batch * rows * columns * work.output_bytes
+        partial_sums += batch * rows * columns * slices * sum_bytes
 
-    sums_bytes = m * n * work.element.accumulator.bytes
-    step, turns = _step(config, work), ceil_div(pieces, workers)
-    busy = max(turns * steps / pieces, longest) * step
-    extra, slots = _START + _PER_CLUSTER * (down * across > 1), pieces if pieces > tiles else 0
+    turns, tile_bytes = ceil_div(pieces, workers), m * n * sum_bytes
+    edge_step, usual_step = _steps(config, work, min(pieces / workers, 1))
+    busy = longest * edge_step + (turns - 1) * steps / pieces * usual_step
+    extra, slots = _START + _CLUSTER_START * (down * across > 1), pieces * (pieces > tiles)
     if config.schedule == "stream_k":
-        meeting = ceil_div(workers, min(tiles, workers)) + 1
-        busy, slots = 1.03 * ceil_div(steps, workers) * step, min(tiles, 2 * workers) + workers
-        slots *= len(work.shapes)
-        extra += _ZEROING + (2 + meeting) * sums_bytes / _FROM_L2
+        busy, slots = _DRIFT * steps / workers * usual_step, 2 * workers * len(work.shapes)
+        extra += _ZEROING + (2 + workers / max(tiles % workers, 1)) * tile_bytes / _MEETING
     elif config.schedule == "split_k_serial":
-        extra += _ZEROING + turns * (1 + pieces / tiles) * sums_bytes / _FROM_L2
+        extra += _ZEROING + turns * (1 + pieces / tiles) * tile_bytes / _MEETING
     elif config.schedule == "split_k_parallel":
-        extra += _SECOND_KERNEL + sums_bytes * (turns / _TO_L2 + pieces / workers / _FROM_L2)
+        extra += _SECOND_KERNEL + _PER_SLICE * config.split_k
+        extra += partial_sums / backend.sm_count / _ADDING_SLICES
 
-    epilogue = _PER_PIECE + m * n * (work.output_bytes / 64 + work.is_heavy / 8)
-    if config.pingpong:  # All but the last hide behind the other warpgroup's mainloop.
-        busy = max(busy, turns * (epilogue + busy / turns) / 2) + 1.5 * epilogue
+    stored = sum_bytes if config.schedule == "split_k_parallel" else work.output_bytes
+    epilogue = m * n * (stored / _STORING + work.is_heavy * _HEAVY_ELEMENT)
+    if config.pingpong:  # Each but the last runs beside the other warpgroup's mainloop.
+        busy = max(busy, (busy + turns * epilogue) / 2) + _LAST_EPILOGUE * epilogue
     else:
         busy += turns * epilogue
-    memory = traffic / (_FROM_MEMORY * backend.sm_count)
-    # Neither hides the other completely.
-    cycles = (busy**4 + memory**4) ** 0.25 + extra
-    return Estimate(cycles, pieces, slots * down * across * sums_bytes)
+    cycles = _slowest(busy, traffic / (_FROM_MEMORY * backend.sm_count)) + extra
+    return Estimate(cycles, pieces, slots * down * across * tile_bytes)
 
 
-def _step(config: GemmConfig, work: Workload) -> float:
-    """The cycles that a block takes for one K tile."""
-    (m, n, k), (down, across), size = config.tile, config.cluster, work.element.bytes
-    rows = min(m, max(shape[1] for shape in work.shapes))  # What is past the edge is not fetched.
-    columns = min(n, max(shape[2] for shape in work.shapes))
-    fetched = (rows / across + columns / down) * k * size
+def _steps(config: GemmConfig, work: Workload, share_busy: float) -> tuple[float, float]:
+    """The cycles for one K tile: in the block at the ragged corner of D, and on average."""
+    (m, n, k), (down, across) = config.tile, config.cluster
+    _, rows, columns, _ = max(work.shapes, key=math.prod)
+    if m == 64 and rows <= 32:  # Only a short A's own rows are fetched.
+        m = rows
+    lines_in_row = k * work.element.bytes / _LINE
+    lines = (m / across + n / down) * lines_in_row
+    no_rows, no_columns = -rows % (m * down), -columns % (n * across)
+    corner = (min(no_rows, m) / across + min(no_columns, n) / down) * lines_in_row
+    usual = no_rows / ceil_div(rows, m * down) + no_columns / ceil_div(columns, n * across)
+    usual *= lines_in_row / (down * across)
+    weight, multiply = _STRADDLING if work.straddles else 1, _multiply(config, work.element)
+    from_l2 = (lines - usual) * weight * _LINE * share_busy / _FROM_L2
+
+    def step(missing: float) -> float:
+        copies = _COPY_START + (lines - missing) * weight * _PER_LINE + missing * _PER_MISSING_LINE
+        return _slowest(multiply, copies, from_l2)
+
+    return step(corner), step(usual)
+
+
+def _multiply(config: GemmConfig, element: ElementType) -> float:
+    """The cycles that a block's arithmetic takes for one K tile."""
+    m, n, k = config.tile
     if config.family == "hopper":
-        # Shared memory feeds each strip's A and B at 128 bytes a cycle.
-        multiply = max(m * n / 64, m / 64 * (64 + n), 100)
-    else:
-        is_simt = config.family == "simt"
-        per_cycle = 128 if work.element is F64 or is_simt else 4096 / size
-        reuse = math.sqrt(m * n) / (16 if is_simt or work.element is F64 else 48)
-        multiply = m * n * k / per_cycle * (1 + 1 / reuse)
-    return max(multiply, fetched / _FROM_L2) + _POWER_PER_BYTE * fetched
+        # For narrow tiles the limit is shared memory, which feeds each strip's A and B anew.
+        return max(m * n / 32, m / 64 * (64 + n)) * (1 if config.pingpong else _SHARED_TILE)
+    # The smaller a tile, the more of its time goes on loading fragments.
+    if config.family == "simt" or element is F64:
+        return m * n * k / 128 * (1 + 16 / math.sqrt(m * n))
+    return m * n * k * element.bytes / 2400 * (1 + 24 / math.sqrt(m * n))
+
+
+def _slowest(*times: float) -> float:
+    return float(sum(time**_SHARPNESS for time in times) ** (1 / _SHARPNESS))

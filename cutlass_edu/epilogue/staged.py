@@ -140,6 +140,9 @@ class TmaStore(StagedStore):
     """A `StagedStore` whose chunks are written by TMA, while the warp goes on to the next.
 
     D's rows must start on, and be a whole number of, 16 bytes: TMA clips no finer than that.
+
+    Attributes:
+        evict: How soon L2 should forget D, as for `tma_store`.
     """
 
     evict: str = "normal"

@@ -76,7 +76,8 @@ def build_launches(
         raise ValueError(f"no axis may be longer than {_LARGEST_EXTENT}, and one is {longest}")
     example = next((problem for problem in problems if problem.shape[3]), None)
     problems = [p if p.shape[3] else _of_zeros(p, example, allocate) for p in problems]
-    mainloop = FAMILIES[config.family].mainloop(config, example or problems[0], backend)
+    tallest = max(problems, key=lambda problem: problem.shape[1])
+    mainloop = FAMILIES[config.family].mainloop(config, tallest, backend)
     if config.schedule != "split_k_parallel":
         return [_launch(config, mainloop, problems, backend, allocate)]
     if len(problems) > 1:
@@ -175,11 +176,11 @@ def _shell(
         roles = hopper.roles(config, mainloop, is_grouped=len(problems) > 1)
         used = math.ceil(roles.shared_end / hopper.BARRIER_BYTES) * hopper.BARRIER_BYTES
         warps = roles.consumers * WARPGROUP // WARP
-        epilogue = _store(sums, problems, warps, used, available - used, may_use_tma=True)
+        epilogue = _store(sums, problems, warps, used, available - used, backend)
         shell = Launch(warp_specialized_gemm, 1, roles.threads, (roles,))
     else:
         used = mainloop.shared_bytes
-        epilogue = _store(sums, problems, sums.threads // WARP, 0, used, may_use_tma=False)
+        epilogue = _store(sums, problems, sums.threads // WARP, 0, used)
         shell = Launch(tiled_gemm, 1, sums.threads, (), blocks_per_sm=mainloop.blocks_per_sm)
     needed = max(used, epilogue.shared_end)
     if needed > available:
@@ -196,9 +197,9 @@ def _store(
     warps: int,
     offset: int,
     room: int,
-    may_use_tma: bool,
+    tma_backend: Backend | None = None,
 ) -> TileStore:
-    """Choose the fastest epilogue that can write every D with `room` bytes of shared memory."""
+    """Choose the fastest epilogue that can write every D in `room` bytes, by TMA if given its GPU."""
     fusion, outputs = problems[0].fusion, [problem.d for problem in problems]
     size = fusion.output.bytes
     vector = min(map(vector_length, outputs))
@@ -206,11 +207,13 @@ def _store(
     widths = [columns for columns, buffers in fitting.items() if buffers > 0]
     if not widths or not all(d.has_aligned_rows(size) for d in outputs):
         return _direct_store(sums, problems)
-    if may_use_tma and vector * size == 16 and all(map(_tma_can_write, outputs)):
+    if tma_backend and vector * size == 16 and all(map(_tma_can_write, outputs)):
         # With two buffers or more, staging one chunk overlaps the sending of the last.
         columns = next((n for n in widths if fitting[n] > 1), widths[0])
         buffers = min(fitting[columns], sums.count * 2 // columns, 8)
-        return TmaStore(sums, fusion, columns, warps, offset, buffers)
+        # A D that cannot stay in L2 should not push A and B out of it either.
+        evict = "first" if sum(d.size for d in outputs) * size > tma_backend.l2_bytes else "normal"
+        return TmaStore(sums, fusion, columns, warps, offset, buffers, evict=evict)
     return StagedStore(sums, fusion, widths[0], warps, offset, vector=vector)
 
 

@@ -58,12 +58,13 @@ def mainloop(config: GemmConfig, problem: Problem, backend: Backend) -> WarpSpec
         raise ValueError(f"a hopper tile of {a.element} is {a.depth} deep (128 bytes), not {k}")
     if problem.block_scales and SCALE_BLOCK % n:
         raise ValueError(f"with block scales a tile's n must divide {SCALE_BLOCK}, unlike {n}")
+    a_rows = m if a.mn_major else rows_to_fetch(config, problem.shape[1])
     mma = WarpgroupMma(a, b, 1 if config.pingpong else consumers(config))
-    stages = config.stages or stages_that_fit(config, a.nbytes + b.nbytes, backend)
+    stages = config.stages or stages_that_fit(config, (a_rows + n) * TILE_K_BYTES, backend)
     if not 2 <= stages <= _MOST_STAGES:
         raise ValueError(f"a hopper pipeline has 2 to {_MOST_STAGES} stages, not {stages}")
     kind = PromotingMainloop if problem.promote and a.element.is_fp8 else WarpSpecializedMainloop
-    loop = kind(mma, stages, config.cluster)
+    loop = kind(mma, stages, config.cluster, a_rows)
     needed, available = (
         loop.registers + _OTHER_REGISTERS,
         Roles(consumers(config)).consumer_registers,
@@ -71,6 +72,14 @@ def mainloop(config: GemmConfig, problem: Problem, backend: Backend) -> WarpSpec
     if needed > available:
         raise ValueError(f"{config} needs {needed} registers a thread, and can have {available}")
     return loop
+
+
+def rows_to_fetch(config: GemmConfig, rows: int) -> int:
+    """How many rows a tile of a K-major A needs, if A has so many."""
+    m, n, _ = config.tile
+    if m > WGMMA_M or config.cluster[1] > 1:
+        return m
+    return next((few for few in (8, 16, 32) if rows <= few and few + n >= m), m)
 
 
 def stages_that_fit(config: GemmConfig, stage_bytes: int, backend: Backend) -> int:
@@ -82,15 +91,23 @@ def stages_that_fit(config: GemmConfig, stage_bytes: int, backend: Backend) -> i
 
 def candidates(problem: Problem, backend: Backend) -> list[GemmConfig]:
     """The tiles worth trying, the best for large problems first."""
+    shared = [(128, 256), (256, 128), (192, 192), (128, 192)]
+    alternating = [(128, 208), (128, 192), (128, 128)]
+    small = [(128, 128), (128, 96), (128, 64), (64, 128), (64, 96), (64, 64), (64, 48), (64, 32)]
+    if problem.promote and problem.a_type.is_fp8:  # Its partial sums take registers too.
+        shared, alternating = [(256, 128)], []
+
+    def suits(n: int) -> bool:
+        if problem.block_scales:
+            return SCALE_BLOCK % n == 0
+        return n % 32 == 0 or not is_mn_major(problem.b, problem.b_type)  # Or its boxes are slim.
+
     k = TILE_K_BYTES // problem.a_type.bytes
-    small = [(128, 128), (128, 64), (64, 128), (64, 64), (64, 32)]
-    if problem.promote and problem.a_type.is_fp8:
-        shared, alternating = [(256, 128), *small], []
-    else:
-        shared, alternating = [(128, 256), (192, 192), (128, 192), *small], [(128, 192), (128, 128)]
+    # Large tiles also come in pairs, which share the longer of their two operands.
     return [
-        GemmConfig("hopper", (m, n, k), cluster=cluster, pingpong=pingpong)
-        for tiles, pingpong in ((shared, False), (alternating, True))
+        GemmConfig("hopper", (m, n, k), cluster=cluster, pingpong=tiles is alternating)
+        for tiles in (shared, alternating, small)
         for m, n in tiles
-        for cluster in ([(2, 1), (1, 2), (1, 1)] if m * n >= 128 * 128 else [(1, 1)])
+        for cluster in ([(1, 2) if m > n else (2, 1)] if m * n > 128 * 128 else []) + [(1, 1)]
+        if suits(n)
     ]

@@ -1,6 +1,6 @@
 """Hopper's mainloop: one thread feeds a pipeline with TMA while warpgroups multiply."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -32,11 +32,15 @@ class WarpSpecializedMainloop(Part):
         mma: The warpgroup tile.
         stages: The depth of the pipeline.
         cluster: The blocks along M, which share B's tile, and along N, which share A's.
+        a_rows: How many rows of a K-major A to fetch, if M is far less than a strip: TMA takes
+            longer to fill a row with zeros than to fetch one. wgmma then reads on into B's tile,
+            and the rows of D that come of that are never stored.
     """
 
     mma: WarpgroupMma
     stages: int
     cluster: tuple[int, int] = (1, 1)
+    a_rows: int | None = None
 
     @cached_property
     def tile(self) -> tuple[int, int, int]:
@@ -57,7 +61,7 @@ class WarpSpecializedMainloop(Part):
     def pipeline(self) -> Pipeline:
         """Each stage holds A's tile, then B's."""
         stage_bytes, blocks = (
-            self.mma.a.nbytes + self.mma.b.nbytes,
+            self.b_copy.offset + self.mma.b.nbytes,
             self.cluster[0] * self.cluster[1],
         )
         return Pipeline(self.stages, stage_bytes, self.accumulators.threads // WARP, blocks)
@@ -65,12 +69,13 @@ class WarpSpecializedMainloop(Part):
     @cached_property
     def a_copy(self) -> TmaCopy:
         """How A's tile is fetched."""
-        return TmaCopy(self.mma.a, 0, sharers=self.cluster[1], rank_step=self.cluster[0])
+        tile = replace(self.mma.a, extent=self.a_rows or self.mma.a.extent)
+        return TmaCopy(tile, 0, sharers=self.cluster[1], rank_step=self.cluster[0])
 
     @cached_property
     def b_copy(self) -> TmaCopy:
         """How B's tile is fetched."""
-        return TmaCopy(self.mma.b, self.mma.a.nbytes, sharers=self.cluster[0])
+        return TmaCopy(self.mma.b, self.a_copy.tile.nbytes, sharers=self.cluster[0])
 
     def operands(
         self, a: View, b: View, block_scales: tuple[View, ...] | None = None
@@ -95,7 +100,7 @@ class WarpSpecializedMainloop(Part):
     def next_tiles(self, position: Position, warpgroup: int) -> tuple[Any, Any]:
         """Wait for a stage, and give the descriptors of its two tiles."""
         stage = self.pipeline.wait(position)
-        return self.mma.descriptors(stage, stage + self.mma.a.nbytes, warpgroup)
+        return self.mma.descriptors(stage, stage + self.b_copy.offset, warpgroup)
 
     @device_function
     def consume(

@@ -112,3 +112,17 @@ def test_the_accumulator_layout_is_cutes():
     places = np.indices((case["threads"], case["values"]))
     assert np.stack([sums.row(*places), sums.column(*places)], -1).tolist() == case["table"]
     assert (ce.arch.wgmma_accumulator_layout(case["cols"])(*places) == sums.layout(*places)).all()
+
+
+@pytest.mark.parametrize("rows", [1, 8, 9, 17, 33])
+def test_a_short_a_leaves_no_trace_of_the_rows_that_it_lacks(rows, backend):
+    config = hopper(64, 64, schedule="split_k_serial", split_k=2)
+    assert_exact(config, (rows, 72, 136), backend)
+
+
+def test_a_group_fetches_rows_enough_for_its_tallest(backend):
+    a = [small_integers((m, k), BF16) for m, k in ((3, 16), (30, 0), (12, 24))]
+    b = [small_integers((each.shape[1], 40), BF16) for each in a]
+    products = ce.grouped_gemm(a, b, config=hopper(64, 64), backend=backend)
+    for left, right, d in zip(a, b, products, strict=True):
+        np.testing.assert_array_equal(d.astype(float), left.astype(float) @ right.astype(float))
