@@ -1,6 +1,8 @@
 """The authors' commands, for a checkout: ``python -m cutlass_edu.course --help``."""
 
 import os
+import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
@@ -39,6 +41,9 @@ def run(
     compile_too: Annotated[
         bool, typer.Option("--compile", help="On the simulator, also compile what is launched.")
     ] = False,
+    ladder: Annotated[
+        bool, typer.Option("--ladder", help="On a GPU, first record the ladder for all to show.")
+    ] = False,
     jobs: Annotated[int, typer.Option(min=1, help="Notebooks at a time.")] = os.cpu_count() or 1,
 ) -> None:
     """Build the notebooks, execute them side by side, and save their outputs and recordings."""
@@ -49,6 +54,11 @@ def run(
     folder.mkdir(parents=True, exist_ok=True)
     for stale in (path for each in lessons for path in folder.glob(f"lesson_{each.number:02}*")):
         stale.unlink()
+    (folder / "ladder.json").unlink(missing_ok=True)
+    if ladder:
+        command = ["-m", "cutlass_edu", "ladder", "--record", str(folder / "ladder.json")]
+        if failure := subprocess.call([sys.executable, *command]):
+            raise typer.Exit(failure)
     all_clean = True
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as pool:
         environment = {

@@ -6,6 +6,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -249,6 +250,9 @@ class Lesson:
         rungs = [r for r in RUNGS if r.lesson <= self.number and r.runs_on(self.backend)]
         if not rungs or not self.on_gpu:
             return ladder_chart(recorded.load("ladder"), self.number or None)
+        folder = recorded.recording_folder()
+        if folder and (folder / "ladder.json").exists():  # this run has climbed it already
+            return ladder_chart(replace(recorded.load("ladder"), date=None), self.number)
         speeds = {}
         for rung in rungs:
             climbing.verify(rung, rung.sample, self.backend)

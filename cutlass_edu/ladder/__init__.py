@@ -32,10 +32,10 @@ RUNGS = (
     naive,
     coalesced,
     tiled,
-    ffma,
-    multistage,
     register_tiles,
+    ffma,
     tensor_cores,
+    multistage,
     specialised,
     persistent,
 )

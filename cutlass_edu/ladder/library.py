@@ -14,9 +14,7 @@ from cutlass_edu.ladder.rung import Rung
 
 FFMA = GemmConfig(family="simt", tile=(128, 128, 16), stages=2)
 MULTISTAGE = GemmConfig(family="multistage", tile=(128, 128, 64), stages=3)
-SPECIALISED = GemmConfig(
-    family="hopper", tile=(128, 256, 64), stages=4, cluster=(1, 1), schedule="data_parallel"
-)
+SPECIALISED = GemmConfig(family="hopper", tile=(128, 128, 64), stages=4, schedule="data_parallel")
 PERSISTENT = GemmConfig(
     family="hopper", tile=(128, 256, 64), stages=4, cluster=(2, 1), schedule="persistent"
 )
@@ -35,9 +33,9 @@ multistage = Rung(
 )
 specialised = Rung(
     "warp-specialised", 15, "one warp loads, others multiply", _held_to(SPECIALISED),
-    (128, 256, 256), F16, needs=90,
+    (128, 128, 256), F16, needs=90,
 )  # fmt: skip
 persistent = Rung(
-    "persistent", 15, "resident clusters that share loads", _held_to(PERSISTENT),
+    "wide persistent", 15, "wider tiles, on resident clusters", _held_to(PERSISTENT),
     (256, 256, 256), F16, needs=90,
 )  # fmt: skip

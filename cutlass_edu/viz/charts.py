@@ -88,7 +88,7 @@ def ladder_chart(recording: Recording, lesson: int | None = None) -> Picture:
                 axes.text(left * 1.1, y, f"lesson {rung.lesson:02}", va="center", color=GREY)
                 continue
             axes.barh(y, speed.tflops, 0.65, color=ORANGE if rung.lesson == lesson else BLUE)
-            share = "" if speed.ratio is None else f" = {speed.ratio:.0%}"
+            share = "" if speed.ratio is None else f" ({speed.ratio:.0%})"
             text = f"{figures(speed.tflops)}{share}"
             axes.text(1.01, y, text, va="center", transform=axes.get_yaxis_transform())
             if speed.cublas_tflops:
