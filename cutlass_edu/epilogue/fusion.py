@@ -235,6 +235,7 @@ def fuse(
             kind, values[name] = kernel_scalar(name, view, op.compute)
             parts[name.replace("scale", "uniform")] = Scalar(kind, op.compute)
         elif view is not None:
+            _check_axes(name, view, varies_by)
             kind = type_of(name, view.dtype)
             width = _widest_load(view) if specialize and varies_by != "row" else 1
             parts[name] = Operand(kind, op.compute, varies_by, width, varies_by == "element")
@@ -254,6 +255,14 @@ def _is_uniform(scale: Any, specialize: bool) -> bool:
     if not isinstance(scale, View):
         return scale is not None
     return scale.ndim != 3 or (specialize and scale.without_repeats().size == 1)
+
+
+def _check_axes(name: str, view: View, varies_by: str) -> None:
+    if view.ndim != 3:
+        raise ValueError(f"{name} must be broadcast to (batch, M, N), not of shape {view.shape}")
+    batches, rows, columns = distinct = view.without_repeats().shape
+    if varies_by != "element" and max(batches, columns if varies_by == "row" else rows) > 1:
+        raise ValueError(f"{name} must have one value for each {varies_by}, not {distinct} values")
 
 
 def _widest_load(view: View) -> int:

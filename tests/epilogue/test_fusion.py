@@ -131,6 +131,16 @@ def test_a_needed_source_must_be_given():
         fuse(LinearCombination(1, 2).typed(F32, F32))
 
 
+def test_arrays_must_vary_as_their_roles_say():
+    op, matrix = LinearCombination().typed(F32, F32), View.placeholder((1, 3, 4), np.float32)
+    with pytest.raises(ValueError, match=r"bias must be broadcast to .* not of shape \(4,\)"):
+        fuse(op, bias=matrix[0, 0])
+    with pytest.raises(ValueError, match="bias must have one value for each column"):
+        fuse(op, bias=matrix)
+    with pytest.raises(ValueError, match="scale_a must have one value for each row"):
+        fuse(op, scale_a=matrix)
+
+
 def test_unspecialized_parts_serve_any_arrays():
     def part(m, n):
         operands = {"c": integers((m, n)), "bias": integers(n), "scale_a": integers((m, 1))}

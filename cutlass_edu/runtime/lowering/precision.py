@@ -124,9 +124,9 @@ class _KeepPrecision(Rewrite):
         return ScalarFunction(chosen, self.precision.inner) if is_python else chosen
 
     def _operation(self, node: Any, target: str) -> Any:
-        operands = node.lhs, node.rhs
+        operands = [node.lhs, node.rhs]
         if node.fn in _DIVISIONS:
-            operands = tuple(self._cast(_always, operand) for operand in operands)
+            operands = [self._cast(_always, operand) for operand in operands]
             last = self.precision.divide_last if target in self.returned else None
             if divide := last or self.precision.divide:
                 return ir.Expr.call(self._named(divide), operands, (), self.loc)
