@@ -212,15 +212,16 @@ linear.register_autograd(_linear_backward, setup_context=_save)
 
 def _under_autocast(operator: Any, device: str) -> Callable[..., Tensor]:
     """``register_autocast`` would fix one type; this follows the region's, as PyTorch's own do."""
-
-    def is_eligible(x: Any) -> bool:
-        wide = torch.float32, torch.float16, torch.bfloat16
-        return isinstance(x, Tensor) and x.dtype in wide and x.device.type == device
+    eligible = torch.float32, torch.float16, torch.bfloat16
 
     def cast_and_call(*args: Any) -> Tensor:
         dtype = torch.get_autocast_dtype(device)
-        with torch.autocast(device, enabled=False):
-            return operator(*(x.to(dtype) if is_eligible(x) else x for x in args))
+        cast = [x.to(dtype) if getattr(x, "dtype", None) in eligible else x for x in args]
+        torch.set_autocast_enabled(device, False)  # Cheaper than the context manager.
+        try:
+            return operator(*cast)
+        finally:
+            torch.set_autocast_enabled(device, True)
 
     return cast_and_call
 

@@ -88,6 +88,7 @@ def test_opcheck(leaves):
     torch.library.opcheck(torch.ops.cutlass_edu.matmul, (x[0, 0].detach(), weight))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast(device, dtype):
     inputs = [torch.randint(-2, 3, s, device=device).float() for s in ((4, 8), (8, 8), (8,))]
@@ -95,6 +96,10 @@ def test_autocast(device, dtype):
     with torch.autocast(device, dtype):
         actual, expected = ours.linear(*inputs), functional.linear(*inputs)
         assert ours.matmul(x, weight).dtype == dtype
+        traced = torch.compile(
+            lambda x: ours.matmul(x, x.T) @ x, backend="aot_eager", fullgraph=True
+        )
+        assert traced(x).dtype == dtype
         assert ours.matmul(x.double(), weight.double()).dtype == torch.float64
     torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), inputs) for y in (actual, expected)))

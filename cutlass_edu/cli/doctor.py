@@ -70,12 +70,15 @@ def _gpus() -> str:
 
 
 def _toolkit() -> str:
-    from cutlass_edu.runtime import has_gpu, toolchain
+    from cutlass_edu.runtime import SetupError, has_gpu, toolchain
 
     toolchain.refuse_numba_simulator()
-    if not has_gpu() and not toolchain.is_installed():
-        return "none, and the simulator needs none"
-    toolchain.require()
+    try:
+        toolchain.require()
+    except SetupError as error:
+        if has_gpu():
+            raise
+        return f"none that works, and the simulator needs none.\n{error}"
     return f"ptxas {toolchain.ptxas_version()}, at {toolchain.find_tool('ptxas')}"
 
 
@@ -103,14 +106,14 @@ def _backend() -> str:
 
 
 def _lessons() -> str:
-    from cutlass_edu.course.syllabus import SYLLABUS
     from cutlass_edu.runtime import has_gpu, resolve_backend
 
     if not has_gpu():
         return "all run on the simulator"
+    gpu = resolve_backend("gpu")
+    from cutlass_edu.course.syllabus import SYLLABUS
     from cutlass_edu.ladder.rung import has_instructions
 
-    gpu = resolve_backend("gpu")
     simulated = [lesson.name[:2] for lesson in SYLLABUS if not has_instructions(gpu, lesson.needs)]
     if not simulated:
         return "all run natively"

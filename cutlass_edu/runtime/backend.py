@@ -1,9 +1,12 @@
 """Where a kernel runs: a GPU or the simulator, and the limits that it has there."""
 
 import os
+import sys
 import warnings
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import takewhile
+from traceback import walk_stack
 
 from cutlass_edu.runtime import advice, driver, toolchain
 from cutlass_edu.runtime.advice import SetupError
@@ -115,9 +118,15 @@ def _default() -> str:
         "No NVIDIA GPU was found, so kernels run on the simulator: the same results, far slower. "
         "Set CUTLASS_EDU_BACKEND=sim to choose that without this notice.",
         SimulatorNotice,
-        stacklevel=4,
+        stacklevel=_depth_inside_package(),
     )
     return "sim"
+
+
+def _depth_inside_package() -> int:
+    """The ``stacklevel`` at which a warning from the caller points at the user's own line."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
+    return 1 + len(list(takewhile(lambda name: name.startswith("cutlass_edu."), modules)))
 
 
 def describe_gpu(device: int) -> Backend:

@@ -1,7 +1,7 @@
 """Bridges between versions of the packages that we stand on."""
 
 import importlib
-import importlib.util
+from functools import cache
 
 import numpy as np
 
@@ -13,7 +13,14 @@ def bridge_numpy() -> None:
         setattr(np, "row_stack", lambda arrays: np.vstack(arrays))  # noqa: B010
 
 
+@cache
 def extend_numba() -> None:
-    """Teach Numba our device code, before it reads a kernel. Plain Numba can only simulate."""
-    if importlib.util.find_spec("numba_cuda"):
+    """Teach Numba our device code, before it reads a kernel.
+
+    Plain Numba and an old numba-cuda are left alone, since the simulator works with them.
+    """
+    from cutlass_edu.runtime import toolchain
+
+    toolchain.refuse_numba_simulator()
+    if toolchain.has_numba_cuda():
         importlib.import_module("cutlass_edu.runtime.lowering")

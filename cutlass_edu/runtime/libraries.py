@@ -155,7 +155,8 @@ class _CuPy(Library):
         return kernel_dtype(dtype) == dtype
 
     def _lasting_bytes(self, size: int, device: int | None, stream: int) -> tuple[Any, int]:
-        return self.scratch(size, device)(stream)
+        memory, pointer = self.scratch(size, device)(stream)
+        return (memory, self._cupy.cuda.get_current_stream(device)), pointer  # Both must last.
 
     def scratch(self, size: int, device: int | None) -> Allocator:
         return self.results((size,), BYTE, device)

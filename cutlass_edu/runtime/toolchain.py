@@ -69,6 +69,12 @@ def refuse_numba_simulator() -> None:
         raise SetupError(advice.numba_simulator())
 
 
+def has_numba_cuda() -> bool:
+    """Whether a numba-cuda is installed that is new enough."""
+    numbers = re.findall(r"\d+", package_version("numba-cuda") or "0")
+    return tuple(map(int, numbers[:3])) >= advice.OLDEST_NUMBA_CUDA
+
+
 def require() -> None:
     """Raise a `SetupError`, with the cure, unless kernels can be compiled for this machine."""
     major = driver.major_version()
@@ -76,7 +82,7 @@ def require() -> None:
     found = package_version("numba-cuda")
     if found is None:
         raise SetupError(advice.missing_tool("numba-cuda", major))
-    if tuple(map(int, re.findall(r"\d+", found)[:3])) < advice.OLDEST_NUMBA_CUDA:
+    if not has_numba_cuda():
         raise SetupError(advice.old_numba_cuda(found, major))
     # A cubin runs on any driver of its own major version or later.
     for tool, version in (

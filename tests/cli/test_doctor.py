@@ -7,7 +7,14 @@ import pytest
 from typer.testing import CliRunner
 
 from cutlass_edu.cli import app
-from cutlass_edu.runtime import SetupError, backend, driver, resolve_backend, toolchain
+from cutlass_edu.runtime import (
+    SetupError,
+    SimulatorNotice,
+    backend,
+    driver,
+    resolve_backend,
+    toolchain,
+)
 
 HEALTHY = {"numba-cuda": "0.30.4", "cuda-bindings": "12.9.0", "ptxas": "12.9.86"}
 
@@ -96,13 +103,22 @@ def test_a_broken_set_up_is_never_hidden_by_the_simulator(machine, library, vers
     assert status == 1 and report.count(str(raised.value)) == 1
 
 
-def test_numbas_own_simulator(machine, monkeypatch):
-    machine(FakeDriver())
+def test_the_fallback_gives_one_notice_at_the_callers_line(machine):
+    machine(None)
+    with pytest.warns(SimulatorNotice) as notices:
+        assert resolve_backend().is_simulated and resolve_backend().is_simulated
+    assert [notice.filename for notice in notices] == [__file__]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command", [("-m", "cutlass_edu", "doctor"), ("-c", "from cutlass_edu import gemm")]
+)
+def test_numbas_own_simulator(monkeypatch, command):
     monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
-    with pytest.raises(SetupError, match="unset NUMBA_ENABLE_CUDASIM"):
-        resolve_backend()
-    status, report = doctor()
-    assert status == 1 and "unset NUMBA_ENABLE_CUDASIM" in report
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert (done.stdout + done.stderr).endswith("unset NUMBA_ENABLE_CUDASIM\n")
 
 
 def test_an_unwritable_cache(machine, monkeypatch, tmp_path):

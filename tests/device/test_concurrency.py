@@ -86,6 +86,17 @@ def test_cupys_stream_is_used_without_waiting(torch, cupy, named):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("groups", [3, 300])
+def test_queued_groups_each_keep_their_own_arguments(torch, groups):
+    x = [value * ones(torch, 8, 8) for value in (1, 2)]
+    ce.grouped_gemm([x[0]] * groups, [x[0]] * groups)
+    torch.cuda._sleep(LONG)
+    results = [ce.grouped_gemm([each] * groups, [x[0]] * groups) for each in x]
+    assert not torch.cuda.current_stream().query()
+    assert [torch.stack(each).unique().tolist() for each in results] == [[8], [16]]
+
+
+@pytest.mark.gpu
 def test_two_libraries_on_two_streams(torch, cupy):
     a, b, side = cupy.ones((64, 64), "e"), 0 * ones(torch, 64, 64), torch.cuda.Stream()
     ce.gemm(a, b)
