@@ -89,7 +89,8 @@ def estimate(config: GemmConfig, work: Workload, backend: Backend) -> Estimate:
     turns, tile_bytes = ceil_div(pieces, workers), m * n * sum_bytes
     edge_step, usual_step = _steps(config, work, min(pieces / workers, 1))
     busy = longest * edge_step + (turns - 1) * steps / pieces * usual_step
-    extra, slots = _START + _CLUSTER_START * (down * across > 1), pieces * (pieces > tiles)
+    extra: float = _START + _CLUSTER_START * (down * across > 1)
+    slots = pieces if pieces > tiles else 0
     if config.schedule == "stream_k":
         busy, slots = _DRIFT * steps / workers * usual_step, 2 * workers * len(work.shapes)
         extra += _ZEROING + (2 + workers / max(tiles % workers, 1)) * tile_bytes / _MEETING

@@ -97,7 +97,7 @@ def _of_zeros(problem: Problem, example: Problem | None, allocate: Allocate) -> 
         )
         return row.restride((batch, extent, 2), (0, size, 0) if along_mn else (0, 0, size))
 
-    a, b = zeros(m, example and example.a), zeros(n, example and example.b)
+    a, b = zeros(m, example.a if example else None), zeros(n, example.b if example else None)
     scales = problem.block_scales
     if scales:
         zero = workspace_array(allocate, (1, 1), scales[0].dtype, zeroed=True)
@@ -199,7 +199,7 @@ def _store(
     room: int,
     tma_backend: Backend | None = None,
 ) -> TileStore:
-    """Choose the fastest epilogue that can write every D in `room` bytes, by TMA if given its GPU."""
+    """Choose the fastest epilogue that fits `room` and can write every D: by TMA, given its GPU."""
     fusion, outputs = problems[0].fusion, [problem.d for problem in problems]
     size = fusion.output.bytes
     vector = min(map(vector_length, outputs))
