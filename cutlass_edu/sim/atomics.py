@@ -22,6 +22,8 @@ from cutlass_edu.sim.threads import Thread
 EVERYONE = None
 """The audience of a GPU-wide fence. That of a block's fence is the block's number."""
 
+_IDLE_ATOMICS_PER_POLL = 8
+
 
 def fence(*, block_only: bool = False) -> None:
     """Order this thread's accesses around it, as seen from its block or from the whole GPU."""
@@ -60,13 +62,17 @@ def update(array: Any, index: Any, change: Callable[[Any], Any]) -> Any:
     array.put(index, new)
     _exchange_clocks(thread, address)
     record = here() + tag(Operation.ATOMIC, array.itemsize) + address
-    is_unchanged = new == old
-    if is_unchanged and thread.last_poll == (record, old, len(now.log)):
-        launch.poll(record)
+    if new != old:
+        launch.changes += 1
+        now.log.append(record)
+    elif thread.last_poll == (record, old, thread.epoch, len(now.log)):
+        launch.poll(record, 1, is_tight=True)
     else:
         now.log.append(record)
-        launch.changes += not is_unchanged
-    thread.last_poll = record, old, len(now.log)
+        thread.idle_atomics += 1
+        if thread.idle_atomics % _IDLE_ATOMICS_PER_POLL == 0:  # It may be in a loop that does more.
+            launch.poll(record, _IDLE_ATOMICS_PER_POLL, is_tight=False)
+    thread.last_poll = record, old, thread.epoch, len(now.log)
     return old
 
 

@@ -68,8 +68,9 @@ class Clock:
 
 
 def _latest(clocks: Iterable[Clock]) -> dict[int, np.ndarray]:
-    latest: dict[int, np.ndarray] = {}
-    for clock in clocks:
+    *others, widest = sorted(clocks, key=lambda clock: len(clock.epochs))
+    latest = dict(widest.epochs)
+    for clock in others:
         for group, rows in clock.epochs.items():
             if (before := latest.setdefault(group, rows)) is not rows:
                 latest[group] = np.maximum(before, rows)

@@ -131,10 +131,10 @@ class Scheduler:
         shuffled = self._random.sample(threads, len(threads))
         (self._ready.extend if self._random.random() < 0.5 else self._ready.extendleft)(shuffled)
 
-    def poll(self, record: int, count: int = 1) -> None:
+    def poll(self, record: int, count: int, is_tight: bool) -> None:
         """The running thread has read the same thing again, so let everyone else go first."""
         thread = now.thread
-        thread.spin = next_spin(thread.spin, record, self.changes, count)
+        thread.spin = next_spin(thread.spin, record, self.changes, count, is_tight)
         self._pollers.append(thread)
         self.sleep(thread, thread.spin)
 
@@ -143,7 +143,7 @@ class Scheduler:
         recent = set(now.log[-LONG_LOG // 8 :])
         now.thread.end_segment()
         if len(recent) <= _ADDRESSES_IN_A_SPIN:
-            self.poll(min(recent), _POLLS_PER_LONG_LOG)
+            self.poll(min(recent), _POLLS_PER_LONG_LOG, is_tight=True)
 
     def _find_work(self) -> bool:
         """Nobody can run. Say whether that can be mended, or raise if the grid is not done."""
@@ -158,7 +158,7 @@ class Scheduler:
             raise deadlock.explain_waits(stuck[0].threads)  # No other block can help these.
         spins = [thread.spin for thread in self._pollers]
         if all(spin.changes == self.changes for spin in spins):
-            wants_others = not spins or not all(records.is_shared(spin.record) for spin in spins)
+            wants_others = not spins or any(spin.needs_other_blocks for spin in spins)
             if wants_others and self._start_cluster():
                 return True
             if spins and all(spin.is_endless for spin in spins):

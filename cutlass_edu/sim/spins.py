@@ -9,10 +9,14 @@ import numpy as np
 
 from cutlass_edu.sim.arrays import Array
 from cutlass_edu.sim.diagnosis import describe
+from cutlass_edu.sim.records import is_shared
 from cutlass_edu.sim.source import kernel_code
 
 PATIENCE = 100_000
 """How often a loop that counts may find nothing new, with nobody else able to run."""
+
+_POLLS_BEFORE_HELP = 1000
+_WEIGHT_OF_A_REPEAT = 16
 
 
 @dataclass(frozen=True)
@@ -33,18 +37,26 @@ class Spin:
     polls: int
     is_endless: bool
 
+    @property
+    def needs_other_blocks(self) -> bool:
+        """Whether to start more blocks for its sake. A merely busy loop should not fill the GPU."""
+        return not is_shared(self.record) and (self.is_endless or self.polls >= _POLLS_BEFORE_HELP)
+
     def __str__(self) -> str:
         return f"a change in {describe(self.record)}"
 
 
-def next_spin(last: Spin | None, record: int, changes: int, polls: int) -> Spin:
-    """The running thread's state after more polls. With the same variables, it is going nowhere."""
+def next_spin(last: Spin | None, record: int, changes: int, polls: int, is_tight: bool) -> Spin:
+    """The running thread's state after more polls.
+
+    A *tight* loop does nothing else with memory. If its variables repeat, it is going nowhere.
+    """
     variables = _variables(sys._getframe())
     if last is None or last.changes != changes:
         return Spin(record, changes, variables, polls, False)
-    polls += last.polls
-    is_repeat = (record, variables) == (last.record, last.variables)
-    return Spin(record, changes, variables, polls, is_repeat or polls >= PATIENCE)
+    is_repeat = variables == last.variables
+    polls = last.polls + polls * (_WEIGHT_OF_A_REPEAT if is_repeat else 1)
+    return Spin(record, changes, variables, polls, (is_repeat and is_tight) or polls >= PATIENCE)
 
 
 def _variables(frame: FrameType | None) -> list[Any]:

@@ -114,6 +114,7 @@ class Thread:
     unfenced_mbarriers: tuple[Any, ...] = ()
     fence_stamps: tuple[Stamp | None, Stamp | None] = (None, None)  # For its block; for the GPU.
     overheard: dict[int | None, Clock] | None = None  # From atomics; its own at the next fence.
+    idle_atomics = 0  # Those that changed nothing.
     last_poll: Any = None
     spin: Any = None
 
