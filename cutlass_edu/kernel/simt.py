@@ -33,7 +33,7 @@ def candidates(problem: Problem, backend: Backend) -> list[GemmConfig]:
     if problem.a_type is F64 or fitting.promotes(problem):  # Twice the registers for each sum.
         tiles = [(128, 64, 8), (64, 64, 8), (32, 32, 16)]
     else:
-        tiles = [(128, 128, 8), (64, 128, 8), (64, 64, 16), (32, 64, 16)]
+        tiles = [(128, 256, 8), (128, 128, 8), (64, 128, 8), (64, 64, 16), (32, 64, 16)]
     return [GemmConfig("simt", tile, stages=2) for tile in tiles]
 
 

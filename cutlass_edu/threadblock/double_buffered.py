@@ -38,10 +38,14 @@ class DoubleBufferedMainloop(Mainloop):
         sums.fill(0)
 
         stage = int32(0)
-        self.fetch(a_held, b_held, operands, work, work.first_k, True)
-        a_copy.stash(a_stages, stage, a_held)
-        b_copy.stash(b_stages, stage, b_held)
-        self.fetch(a_held, b_held, operands, work, work.first_k + 1, True)
+        a_cursor, b_cursor = self.cursors(operands, work)
+        for tile in unrolled(2):  # One tile into shared memory, and the next into registers.
+            if tile == 1:
+                a_copy.stash(a_stages, stage, a_held)
+                b_copy.stash(b_stages, stage, b_held)
+            a_copy.fetch(a_held, a_cursor)
+            b_copy.fetch(b_held, b_cursor)
+            a_cursor, b_cursor = a_copy.next(a_cursor), b_copy.next(b_cursor)
         cuda.syncthreads()  # The first tile is whole.
         warp.load(a[0], b[0], a_stages, b_stages, stage, 0)
 
@@ -54,20 +58,13 @@ class DoubleBufferedMainloop(Mainloop):
                         stage = int32(1 - stage)
                         a_copy.stash(a_stages, stage, a_held)
                         b_copy.stash(b_stages, stage, b_held)
-                        # Before the barrier, or the compiler puts it off until it is needed.
-                        self.fetch(a_held, b_held, operands, work, k_tile + 2, guarded == 1)
+                        # After the barrier, the compiler would put these off until needed.
+                        a_copy.fetch(a_held, a_cursor, guarded == 1)
+                        b_copy.fetch(b_held, b_cursor, guarded == 1)
                         cuda.syncthreads()  # The next tile is whole; this one may be overwritten.
                     warp.load(a[ahead % 2], b[ahead % 2], a_stages, b_stages, stage, ahead)
                     warp.multiply(sums, a[step % 2], b[step % 2])
+                a_cursor, b_cursor = a_copy.next(a_cursor), b_copy.next(b_cursor)
                 if self.promotes:
                     self.promote(acc, sums, operands, work, k_tile)
         cuda.syncthreads()  # Nobody reads shared memory any more.
-
-    @device_function
-    def fetch(
-        self, a_held: Any, b_held: Any, operands: Operands, work: Work, k_tile: int, guarded: bool
-    ) -> None:
-        """Start loading a K tile into registers. The wait comes when they are first read."""
-        a_cursor, b_cursor = self.cursors(operands, work, k_tile)
-        self.a_copy.fetch(a_held, a_cursor, guarded)
-        self.b_copy.fetch(b_held, b_cursor, guarded)

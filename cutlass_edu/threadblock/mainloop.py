@@ -117,11 +117,11 @@ class Mainloop(Part, ABC):
         return int32(first), int32(max(whole_end - lookahead, first)), int32(end)
 
     @device_function
-    def cursors(self, operands: Operands, work: Work, k_tile: int) -> tuple[Cursor, Cursor]:
-        """Point into a K tile of A and of B. One that is past the end of `work` is empty."""
+    def cursors(self, operands: Operands, work: Work) -> tuple[Cursor, Cursor]:
+        """Point into the first K tile of A and of B. Tiles past the end of `work` are empty."""
         depth = self.tile[2]
         k_end = min(self.a_copy.extents(operands.a)[1], (work.first_k + work.k_count) * depth)
-        k = k_tile * depth
+        k = work.first_k * depth
         return (
             self.a_copy.cursor(operands.a, work.batch, work.row, k, k_end),
             self.b_copy.cursor(operands.b, work.batch, work.column, k, k_end),

@@ -40,11 +40,12 @@ class MultistageMainloop(Mainloop):
         acc.fill(0)
         sums.fill(0)
 
+        a_cursor, b_cursor = self.cursors(operands, work)
         for stage in range(lookahead):
-            a_cursor, b_cursor = self.cursors(operands, work, work.first_k + stage)
             a_copy.start(a_stages, stage, a_cursor)
             b_copy.start(b_stages, stage, b_cursor)
             arch.cp_async_commit()
+            a_cursor, b_cursor = a_copy.next(a_cursor), b_copy.next(b_cursor)
         self.wait_for_oldest()
         reading, writing = int32(0), int32(lookahead)
         warp.load(a[0], b[0], a_stages, b_stages, reading, 0)
@@ -52,18 +53,18 @@ class MultistageMainloop(Mainloop):
         bounds, parts = self.stretches(operands, work, lookahead), warp.steps - 1
         for guarded in unrolled(2):
             for k_tile in range(bounds[guarded], bounds[guarded + 1]):
-                a_cursor, b_cursor = self.cursors(operands, work, k_tile + lookahead)
                 for step in unrolled(warp.steps):
                     ahead = (step + 1) % warp.steps
                     if ahead == 0:  # The rest of this tile is in registers, so move on.
                         arch.cp_async_commit()
                         self.wait_for_oldest()
                         writing, reading = reading, self.next_stage(reading)
-                    warp.load(a[ahead % 2], b[ahead % 2], a_stages, b_stages, reading, ahead)
                     # A few copies in each step but the last, so that they never hold up the math.
                     a_copy.start(a_stages, writing, a_cursor, guarded == 1, step, parts)
                     b_copy.start(b_stages, writing, b_cursor, guarded == 1, step, parts)
+                    warp.load(a[ahead % 2], b[ahead % 2], a_stages, b_stages, reading, ahead)
                     warp.multiply(sums, a[step % 2], b[step % 2])
+                a_cursor, b_cursor = a_copy.next(a_cursor), b_copy.next(b_cursor)
                 if self.promotes:
                     self.promote(acc, sums, operands, work, k_tile)
         arch.cp_async_wait(0)

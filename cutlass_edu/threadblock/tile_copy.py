@@ -149,21 +149,35 @@ class TileCopy(Part):
         return Cursor(mine, int32(bottom - row), int32(right - column))
 
     @device_function
+    def next(self, cursor: Cursor) -> Cursor:
+        """Point into the next tile along K."""
+        down, along = (self.tile.depth, 0) if self.mn_major else (0, self.tile.depth)
+        source = subarray(cursor.source, (0, down, along))
+        return Cursor(source, int32(cursor.rows - down), int32(cursor.columns - along))
+
+    @device_function
+    def existing(self, cursor: Cursor, access: int) -> int:
+        """How many elements of a vector lie inside the array."""
+        in_row = min(max(int32(cursor.columns - self.column(0, access)), 0), self.width)
+        return int32(in_row if self.row(0, access) < cursor.rows else 0)
+
+    @device_function
     def fetch(self, held: Any, cursor: Cursor, guarded: bool = True) -> None:
         """Load this thread's vectors into `held`, which is `accesses` x `width`.
 
-        If the whole tile is known to exist, it need not be `guarded`.
+        The thread waits only when it first reads them. If the whole tile is known to exist, it
+        need not be `guarded`.
         """
+        elements = held.reshape(self.accesses, self.width, 1)
         for i in unrolled(self.accesses):
             row, column = self.row(0, i), self.column(0, i)
-            if guarded:  # An edge may cut through a vector, so each element goes alone.
+            count = self.existing(cursor, i) if guarded else self.width
+            if guarded:
                 held[i].fill(0)
-                for j in unrolled(self.width):
-                    element = held.reshape(self.accesses, self.width, 1)[i, j]
-                    exists = (row < cursor.rows) & (column + j < cursor.columns)
-                    arch.global_load(element, cursor.source, (0, row, column + j), exists)
-            else:
-                arch.global_load(held[i], cursor.source, (0, row, column))
+            arch.global_load(held[i], cursor.source, (0, row, column), count == self.width)
+            if 0 < count < self.width:  # The edge cuts through this vector.
+                for j in unrolled(self.width - 1):
+                    arch.global_load(elements[i, j], cursor.source, (0, row, column + j), j < count)
 
     @device_function
     def stash(self, stages: Any, stage: int, held: Any) -> None:
@@ -195,8 +209,7 @@ class TileCopy(Part):
                 row, column = self.row(0, i), self.column(0, i)
                 target = stage, self.target(cuda.threadIdx.x, i)
                 if guarded:
-                    inside = min(max(int32(cursor.columns - column), 0), self.width)
-                    valid_bytes = inside * self.element.bytes if row < cursor.rows else 0
+                    valid_bytes = self.existing(cursor, i) * self.element.bytes
                     arch.cp_async(stages, target, cursor.source, (0, row, column), valid_bytes)
                 else:
                     arch.cp_async(stages, target, cursor.source, (0, row, column))
