@@ -66,7 +66,7 @@ def register_tiles_kernel(tile: ThreadTile, a: np.ndarray, b: np.ndarray, d: np.
 def _launch(a: Any, b: Any, d: Any, backend: Any = None) -> None:
     (m, n), tile = d.shape, ThreadTile(8, 8)
     grid = ceil(n / (SIDE * tile.n)), ceil(m / (SIDE * tile.m))
-    launch(register_tiles_kernel, grid, THREADS, tile, a, b, d, backend=backend)
+    launch(register_tiles_kernel, grid, THREADS, tile, a, b, d, blocks_per_sm=None, backend=backend)
 
 
 register_tiles = Rung(
