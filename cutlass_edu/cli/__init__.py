@@ -12,7 +12,7 @@ import typer
 
 from cutlass_edu import __version__
 from cutlass_edu.cli.doctor import doctor
-from cutlass_edu.cli import course, ladder
+from cutlass_edu.cli import benchmark, course, ladder, profile
 
 __all__ = ["main"]
 
@@ -21,6 +21,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 # The commands, in the order that --help lists them.
 app.command()(doctor)
 app.command()(ladder.ladder)
+app.command(context_settings=profile.SETTINGS)(profile.profile)
+app.command()(benchmark.benchmark)
 app.command()(course.lab)
 app.command()(course.check)
 

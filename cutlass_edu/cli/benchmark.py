@@ -1,0 +1,130 @@
+"""``cutlass-edu benchmark``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from cutlass_edu.recorded import Recording
+
+
+def benchmark(
+    parts: Annotated[
+        list[str] | None, typer.Argument(help="Rows to run, such as skinny or host. Default: all.")
+    ] = None,
+    record: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Write the figures, versions and method as JSON."),
+    ] = None,
+    append: Annotated[
+        bool, typer.Option("--append", help="Keep the record's rows that are not run again.")
+    ] = False,
+    show: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Print a record, and run nothing.")
+    ] = None,
+    details: Annotated[bool, typer.Option("--details", help="Print every shape too.")] = False,
+    jobs: Annotated[
+        int | None,
+        typer.Option(min=0, help="Processes that compile ahead. Default: one for each core."),
+    ] = None,
+    compile_only: Annotated[
+        bool, typer.Option("--compile-only", help="Fill the disk caches, and time nothing.")
+    ] = False,
+) -> None:
+    """Race gemm against cuBLAS and Triton on a fixed suite, and say which targets are met.
+
+    It needs a GPU, PyTorch and Triton. With no GPU it prints the recorded figures.
+    """
+    from rich.console import Console
+
+    from cutlass_edu import recorded
+    from cutlass_edu.profiler.benchmark import measuring, tables
+    from cutlass_edu.profiler.benchmark.rows import PARTS
+    from cutlass_edu.runtime import has_gpu
+
+    if unknown := [part for part in parts or () if part not in PARTS]:
+        raise ValueError(f"there is no row {unknown[0]!r}; the rows are {', '.join(PARTS)}")
+    if append and not record:
+        raise ValueError("--append needs --record, to name the file")
+    if record and not record.parent.is_dir():
+        raise ValueError(f"--record must name a file in a folder that exists, not {record}")
+    chosen, console = parts or PARTS, Console(highlight=False, markup=False)
+    if show or not has_gpu():
+        if record or compile_only:
+            raise ValueError("--record and --compile-only need a GPU, and cannot go with --show")
+        run = tables.read_run(show) if show else recorded.load("benchmark")
+    else:
+        measuring.require_peers()
+        machine = measuring.describe_machine()
+        kept = _kept(record, machine) if record and append else {}
+        if jobs != 0:
+            with console.status("Compiling"):
+                measuring.compile_ahead(chosen, jobs)
+        if compile_only:
+            return
+        run = recorded.Recording(machine, None, kept | {"method": measuring.METHOD})
+        _fill(run, list(chosen), record)
+    if parts and not append:
+        run = recorded.Recording(run.machine, run.date, {x: run.values.get(x, {}) for x in parts})
+    _print(run, details, console)
+    if tables.faults(run):
+        raise typer.Exit(1)
+
+
+def _kept(record: Path, machine: dict[str, str]) -> dict:
+    from cutlass_edu.profiler.benchmark.tables import read_run
+
+    if not record.exists():
+        return {}
+    earlier = read_run(record)
+    for name in sorted(machine.keys() | earlier.machine.keys()):
+        if (then := earlier.machine.get(name)) != (now := machine.get(name)):
+            raise ValueError(
+                f"{record} was measured with {name} {then}, and this is {now}; "
+                "name another file, or leave out --append"
+            )
+    return earlier.values
+
+
+def _fill(run: "Recording", parts: list[str], record: Path | None) -> None:
+    """Measure, saving after every figure so that an interrupted run loses nothing."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from cutlass_edu.profiler.benchmark import measuring
+
+    rows = measuring.selected_rows(parts)
+    total = sum(len(row.cases) for row in rows) + 2 * (len(set(parts)) - len(rows))
+    fresh: dict[str, dict] = {part: {} for part in parts}
+    console = Console(stderr=True)
+    for part, name, value in track(
+        measuring.measure(parts), "Measuring", total,
+        console=console, transient=True, disable=not console.is_terminal,
+    ):  # fmt: skip
+        fresh[part][name] = value
+        run.values[part] = fresh[part]
+        if record and (part not in ("host", "first-call") or len(fresh[part]) == 2):
+            run.save(record)
+
+
+def _print(run: "Recording", details: bool, console: "Console") -> None:
+    from cutlass_edu.profiler.benchmark import tables
+    from cutlass_edu.profiler.benchmark.rows import ROWS
+    from cutlass_edu.profiler.text_table import print_table
+
+    wanted = [(row.work, tables.shape_table(run, row)) for row in ROWS if details]
+    wanted += [
+        ("Speed, over the peer's", tables.speed_table(run)),
+        ("The headline shapes", tables.headline_table(run)),
+        ("Costs", tables.cost_table(run)),
+    ]
+    for title, table in wanted:
+        if table.rows:
+            plain = [[cell.replace("`", "") for cell in row] for row in table.rows]
+            print_table(console, title.replace("`", ""), table.headings, plain)
+    for fault in tables.faults(run):
+        console.print(f"FAILED {fault}", style="red", soft_wrap=True)
+    console.print(f"{run.origin}. {tables.tally(run) if run.machine else ''}", soft_wrap=True)

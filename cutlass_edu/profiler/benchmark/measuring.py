@@ -1,0 +1,214 @@
+"""Running the benchmark: each case is verified, and then raced against its peers."""
+
+import importlib
+import importlib.util
+import math
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from cutlass_edu import __version__
+from cutlass_edu.device import tuning
+from cutlass_edu.profiler.arrays import Arrays, arrays_for
+from cutlass_edu.profiler.benchmark import overheads
+from cutlass_edu.profiler.benchmark.rows import ROWS, SUSTAINED, Row
+from cutlass_edu.profiler.case import Case, Contender, Operands
+from cutlass_edu.profiler.compiling import compiling
+from cutlass_edu.profiler.peers import torch_peer
+from cutlass_edu.profiler.verification import Trial
+from cutlass_edu.runtime import toolchain
+from cutlass_edu.runtime.backend import Backend, resolve_backend
+from cutlass_edu.timing import Timing, cublas_library, exclusive, machine, race
+from cutlass_edu.timing.batches import GraphBatch
+from cutlass_edu.timing.racing import SUSTAINED_WARM_UP_SECONDS
+
+SEED = 2019
+ROUNDS = 12  # Even, so that each contender goes first as often as last.
+BURST_SECONDS = 0.036
+REST_SECONDS = 0.05
+TURN_SECONDS = 0.4
+_MOST_PEER_ERROR = 0.02  # Peers may round more often than we do, but must compute the same thing.
+
+METHOD = {
+    "inputs": (
+        "Normal random values (times 16 for int8), in enough sets to fill the L2 cache twice, "
+        "used in rotation."
+    ),
+    "ours": (
+        "The public `gemm` with `out=`, and any tuning file ignored. Repacking and reduction are "
+        "in its time. Every element is first checked against float64."
+    ),
+    "bursts": (
+        f"After a rest of {REST_SECONDS * 1e3:.0f} ms, the contenders take up to {ROUNDS} turns "
+        "each in one process, in an order that is reversed every round. A turn is one CUDA graph "
+        f"of up to about {BURST_SECONDS / ROUNDS * 1e3:.0f} ms, or one call, timed by events. The "
+        "figure is the median."
+    ),
+    "sustained": (
+        f"After {SUSTAINED_WARM_UP_SECONDS:.0f} s of load, each contender runs alone for two turns "
+        f"of {TURN_SECONDS} s, in mirrored order. Only the second half of a turn is timed, so that "
+        "the clock can follow that kernel's own power draw."
+    ),
+    "host": (
+        "The median wall time of a call on 128 × 128 bf16 tensors whose addresses change, with "
+        "the result allocated and no waiting for the GPU."
+    ),
+    "first call": (
+        "In a new process that has its tensors on the GPU: from `import cutlass_edu`, which loads "
+        "Numba, to a finished bf16 product at 4096³."
+    ),
+    "workspace": (
+        "The peak of PyTorch's allocator during a call, less the size of the operands that `plan` "
+        "says are repacked."
+    ),
+}
+
+
+def require_peers() -> None:
+    """Refuse a machine that lacks what the peers run on."""
+    if cublas_library() != "torch" or not importlib.util.find_spec("triton"):
+        raise RuntimeError(
+            "the benchmark's peers need a CUDA build of PyTorch, and Triton: pip install torch "
+            "triton. `cutlass-edu profile` needs neither"
+        )
+
+
+def describe_machine() -> dict[str, str]:
+    """The GPU, and the version of all that a figure depends on."""
+    facts = machine() | {"cutlass-edu": __version__, "ptxas": toolchain.ptxas_version()}
+    for package in "nvidia-cublas", "nvidia-cublas-cu12", "triton":
+        if version := toolchain.package_version(package):
+            facts[package] = version
+    if tool := shutil.which("nvidia-smi"):
+        query = [tool, "--query-gpu=name,driver_version,power.limit", "--format=csv,noheader"]
+        for line in subprocess.run(query, capture_output=True, text=True).stdout.splitlines():
+            if line.startswith(f"{facts['gpu']}, "):
+                _, facts["driver version"], facts["power limit"] = line.split(", ")
+    return facts
+
+
+def selected_rows(parts: Sequence[str]) -> list[Row]:
+    """The rows among the named parts."""
+    return [row for row in (*ROWS, SUSTAINED) if row.name in parts]
+
+
+def compile_ahead(parts: Sequence[str], workers: int | None) -> None:
+    """Fill our disk cache from several processes, and meanwhile Triton's from this one."""
+    work = [(row, case) for row in selected_rows(parts) for case in row.cases.values()]
+    jobs = [(case, {"backend": resolve_backend(x.backend)}) for x, case in work if not case.groups]
+    arrays = arrays_for(resolve_backend("gpu"), SEED)
+    with tuning.ignored(), compiling(jobs, workers):
+        for row, case in work:
+            contenders = _contenders(row, case, resolve_backend(row.backend))
+            if case.groups:  # It has no plan to send to another process.
+                contenders["ours"](*arrays.operands(case))
+            elif row.has_triton or case.activation == "quick_gelu":
+                # Triton compiles alike for extents that are alike modulo 16.
+                m, n, k = (256 + extent % 16 for extent in (case.m, case.n, case.k))
+                small = arrays.operands(replace(case, m=m, n=n, k=k))
+                contenders["triton" if row.has_triton else "peer"](*small)
+
+
+def measure(parts: Sequence[str]) -> Iterator[tuple[str, str, Any]]:
+    """Run the named parts, giving each figure as it comes: its part, its name and its value."""
+    arrays = arrays_for(resolve_backend("gpu"), SEED)
+    with tuning.ignored(), exclusive():
+        for row in selected_rows(parts):
+            for name, case in row.cases.items():
+                yield row.name, name, _measure_case(row, case, arrays)
+        for part, run in (
+            ("host", overheads.host_seconds),
+            ("first-call", overheads.first_call_seconds),
+        ):
+            for name, seconds in run().items() if part in parts else ():
+                yield part, name, seconds
+
+
+def _contenders(row: Row, case: Case, backend: Backend) -> dict[str, Contender]:
+    triton_peer = importlib.import_module(f"{__package__}.triton_peer")
+    peer = triton_peer.mm_then_quick_gelu if case.activation == "quick_gelu" else torch_peer(case)
+    assert peer is not None
+    contenders = {"ours": case.gemm(backend=backend), "peer": peer}
+    return contenders | ({"triton": triton_peer.matmul} if row.has_triton else {})
+
+
+def _measure_case(row: Row, case: Case, arrays: Arrays) -> dict[str, Any]:
+    """One case's figures. One that is wrong, or cannot run, has a "fault" and no times."""
+    try:
+        backend = resolve_backend(row.backend)
+        contenders = _contenders(row, case, backend)
+        trial = Trial(case, arrays)
+        verdicts = {name: trial.check(x, name == "ours") for name, x in contenders.items()}
+        del trial
+        for name, verdict in verdicts.items():
+            if verdict.fault and (name == "ours" or not verdict.error < _MOST_PEER_ERROR):
+                return {"fault": f"{name}: {verdict.fault}"}
+        operands = arrays.rotation(case, backend)
+        facts = _kernel_facts(case, backend, contenders["ours"], operands[0])
+        timings = (_sustained if row is SUSTAINED else _in_bursts)(contenders, operands)
+    except (ValueError, RuntimeError) as error:
+        return {"fault": str(error)}
+    return facts | {
+        "seconds": {name: _short(timing.seconds) for name, timing in timings.items()},
+        "spread": {name: _short(timing.spread) for name, timing in timings.items()},
+        "error": {name: _short(verdict.error) for name, verdict in verdicts.items()},
+    }
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.5g}")
+
+
+def _kernel_facts(
+    case: Case, backend: Backend, ours: Contender, arrays: Operands
+) -> dict[str, Any]:
+    import torch
+
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    ours(*arrays)
+    workspace = torch.cuda.max_memory_allocated() - before
+    if case.groups:
+        return {"kernel": "", "workspace": workspace}
+    plan = case.plan(backend=backend)
+    repacked = sum(getattr(arrays, name).nbytes for name in "ab" if name in plan.repacked)
+    return {"kernel": str(plan.config), "workspace": workspace - repacked}
+
+
+def _in_bursts(contenders: Mapping[str, Contender], operands: list[Operands]) -> dict[str, Timing]:
+    import torch
+
+    torch.cuda.synchronize()
+    time.sleep(REST_SECONDS)  # Or the check in float64 would set the clock.
+    return race(contenders, operands, seconds=BURST_SECONDS, rounds=ROUNDS, graphs=True)
+
+
+def _sustained(contenders: Mapping[str, Contender], operands: list[Operands]) -> dict[str, Timing]:
+    """At the power limit a kernel sets its own clock, so turns must be long enough to show it."""
+    batches = {name: GraphBatch(contender, operands) for name, contender in contenders.items()}
+    for batch in batches.values():
+        batch.resize(math.ceil(0.01 / batch.run()))
+        _keep_busy(batch, SUSTAINED_WARM_UP_SECONDS / len(batches))
+    samples: dict[str, list[float]] = {name: [] for name in batches}
+    for name in [*batches, *reversed(batches)]:
+        _keep_busy(batches[name], TURN_SECONDS / 2)
+        samples[name].append(_keep_busy(batches[name], TURN_SECONDS / 2))
+    return {name: Timing(tuple(times)) for name, times in samples.items()}
+
+
+def _keep_busy(batch: GraphBatch, seconds: float) -> float:
+    """Replay a batch without a gap for about so long, and return the seconds of a call."""
+    import torch
+
+    replays = math.ceil(seconds / (batch.calls * batch.gpu_seconds))
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for _ in range(replays):
+        batch.launch()
+    end.record()
+    end.synchronize()
+    batch.gpu_seconds = start.elapsed_time(end) / 1e3 / (replays * batch.calls)
+    return batch.gpu_seconds

@@ -1,0 +1,83 @@
+"""Write the benchmark's figures into its page and the README.
+
+Given a file from ``cutlass-edu benchmark --record``, first make that the package's recording.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+from cutlass_edu import recorded
+from cutlass_edu.profiler.benchmark import tables
+from cutlass_edu.profiler.benchmark.rows import PARTS, ROWS
+
+ROOT = Path(__file__).parents[1]
+GENERATED = re.compile(r"(?<=<!-- benchmark -->\n).*?(?=<!-- end -->)", re.DOTALL)
+IN_README = ("large", "medium", "skinny", "unaligned", "gelu", "fp8-fast", "int8", "f32")
+
+
+def page(run: recorded.Recording) -> list[str]:
+    """The paragraphs of the reference page."""
+    machine = dict(run.machine)
+    gpu = machine.pop("gpu")
+    blocks = [
+        f"Recorded on an {gpu} on {run.date}. **{tables.tally(run)}**",
+        "## Speed",
+        "Each figure is a speed over the peer's in the same run, in bursts, as a geometric mean "
+        "over the row's shapes, rounded down. The product is `A @ B.T` of row-major operands unless "
+        "the row says otherwise.",
+        tables.speed_table(run).markdown(),
+        "## In bursts and sustained",
+        "A GPU that multiplies for seconds reaches its power limit and slows its clock.",
+        tables.headline_table(run).markdown(),
+        "## Host time, first call and workspace",
+        tables.cost_table(run).markdown(),
+        "## Method",
+        "\n".join(f"- **{x.capitalize()}.** {text}" for x, text in run.values["method"].items()),
+        f"Machine: {', '.join(f'{name} {version}' for name, version in machine.items())}.",
+        "## Shape by shape",
+        "Speeds are in TFLOP/s (TOP/s for int8). The spread is the range of the middle half of the "
+        "turns, over their median, for whichever of us and the peer varied more. The error is the "
+        "norm of our difference from float64, over the norm of the answer.",
+    ]
+    for row in ROWS:
+        blocks += [f"### {row.work} (`{row.name}`)", tables.shape_table(run, row).markdown()]
+    return blocks
+
+
+def headlines(run: recorded.Recording) -> list[str]:
+    """The paragraphs of the README."""
+    table, wanted = tables.speed_table(run), [row.work for row in ROWS if row.name in IN_README]
+    lines = [[work, peer, ours] for work, peer, _, ours, *_ in table.rows if work in wanted]
+    return [
+        tables.Table(["work", "peer", "our speed over the peer's"], lines).markdown(),
+        f"Recorded by `cutlass-edu benchmark` on an {run.machine['gpu']}: untuned `gemm`, normal "
+        f"random inputs, short bursts, geometric means over each suite. {tables.tally(run)}",
+    ]
+
+
+PAGES = {ROOT / "docs/reference/benchmarks.md": page, ROOT / "README.md": headlines}
+
+
+def refreshed(path: Path) -> str:
+    """A page's text, with its figures brought up to date."""
+    blocks = PAGES[path](recorded.load("benchmark"))
+    return GENERATED.sub(lambda _: "\n\n".join(["", *blocks, ""])[1:], path.read_text("utf-8"))
+
+
+def install(path: Path) -> None:
+    """Make a run the package's recording, if it is whole and all of it verified."""
+    run = tables.read_run(path)
+    missing = [part for part in PARTS if part not in run.values]
+    missing += [x.name for x in ROWS if x.name in run.values and not tables.is_complete(run, x)]
+    if problems := tables.faults(run) + [f"{part} was not measured" for part in missing]:
+        sys.exit(f"{path} cannot be the recording:\n" + "\n".join(problems))
+    run.save(recorded.FOLDER / "benchmark.json")
+    print(tables.tally(run))
+
+
+if __name__ == "__main__":
+    for given in sys.argv[1:2]:
+        install(Path(given))
+    for path in PAGES:
+        path.write_text(refreshed(path), encoding="utf-8")
