@@ -1,0 +1,113 @@
+"""A multistage mainloop in time: what each stage holds, and when the tensor cores wait."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from cutlass_edu.sim import Report
+from cutlass_edu.viz.grids import cells, outline, sheet
+from cutlass_edu.viz.interactive import Canvas, Interactive
+from cutlass_edu.viz.style import FAINT, GREEN, GREY, RED, SKY, Picture, drawing, tint
+
+Interval = tuple[int, int]
+
+WIDTH, LEFT, ROW = 760, 92, 26  # pixels
+FILLING, MULTIPLYING, IDLE = tint(SKY, 0.45), tint(GREEN, 0.6), tint(RED, 0.2)
+
+
+def ring_picture(stages: int, turns: int) -> Picture:
+    """The tile that each stage holds, in the first few turns of the loop."""
+    with drawing(7.2, 0.9 + 0.45 * turns) as figure:
+        axes = sheet(figure)
+        axes.set_aspect(0.27)
+        for turn in range(turns):
+            for tile in range(turn, turn + stages):
+                is_read, is_newest = tile == turn, tile == turn + stages - 1
+                verb = "multiply" if is_read else "start" if is_newest else "on its way:"
+                colour, at = MULTIPLYING if is_read else FILLING, (tile % stages, turn)
+                cells(axes, (1, 1), np.full((1, 1), colour).item, at=at)
+                axes.text(at[0] + 0.5, turn + 0.5, f"{verb} tile {tile}", ha="center", va="center")
+            axes.text(-0.05, turn + 0.5, f"turn {turn}", ha="right", va="center")
+        for turn in range(turns):
+            outline(axes, (turn % stages, turn), (1, 1))
+        for stage in range(stages):
+            axes.text(stage + 0.5, -0.15, f"stage {stage}", ha="center", va="bottom")
+    return Picture(
+        figure,
+        f"A ring of {stages} stages. Turn t multiplies tile t, and starts copying tile "
+        f"t + {stages - 1} into the stage that the turn before multiplied.",
+    )
+
+
+def tile_times(report: Report, k_tiles: int) -> list[tuple[Interval, Interval]]:
+    """When the first warp's copies of each tile were in flight, and when it multiplied that tile.
+
+    Every tile must take the same number of copies, and of matrix instructions.
+    """
+    spans = [span for span in report.timeline if (span.block, span.warp) == (0, 0)]
+    copies, mmas = ([span for span in spans if span.kind == kind] for kind in ("copy", "mma"))
+    if not copies or not mmas or len(copies) % k_tiles:
+        raise ValueError(
+            f"{len(copies)} asynchronous copies and {len(mmas)} runs of matrix instructions "
+            f"cannot be shared equally between {k_tiles} tiles"
+        )
+    each, done = len(copies) // k_tiles, list(accumulate(span.end - span.start for span in mmas))
+    tiles = [(cycles - 1) * k_tiles // done[-1] for cycles in done]
+    times = []
+    for tile in range(k_tiles):
+        own = [span for span, number in zip(mmas, tiles, strict=True) if number == tile]
+        flight = copies[tile * each].start, copies[(tile + 1) * each - 1].end
+        times.append((flight, (own[0].start, own[-1].end)))
+    return times
+
+
+def _frame(times: list[tuple[Interval, Interval]], stages: int, rows: int, longest: int) -> Canvas:
+    end, scale = times[-1][1][1], (WIDTH - LEFT - 10) / longest
+    busy = sum(stop - start for _, (start, stop) in times) / end
+    caption = f"Finished at tick {end}, multiplying for {busy:.0%} of the time. Point at a tile."
+    bottom = 44 + (rows + 1) * ROW
+    canvas = Canvas(WIDTH, bottom + 36, caption)
+
+    def bar(y: float, interval: Interval, colour: str, **behaviour: Any) -> None:
+        start, stop = interval
+        canvas.box(LEFT + start * scale, y, (stop - start) * scale, ROW - 3, colour, **behaviour)
+
+    legend = {"on its way": FILLING, "landed": FAINT, "multiplied": MULTIPLYING, "idle": IDLE}
+    for place, (name, colour) in enumerate(legend.items()):
+        canvas.box(LEFT + 104 * place, 2, 100, 20, colour, label=name)
+    canvas.text(LEFT - 8, 32 + ROW / 2, "tensor cores", size=12, anchor="end", bold=True)
+    bar(32, (0, end), IDLE)
+    for stage in range(stages):
+        canvas.text(LEFT - 8, 42 + (stage + 1.5) * ROW, f"stage {stage}", size=12, anchor="end")
+    free_since = 0
+    for tile, (flight, multiplying) in enumerate(times):
+        y, waited = 42 + (tile % stages + 1) * ROW, multiplying[0] - free_since
+        free_since = multiplying[1]
+        note = (
+            f"Tile {tile} sets out at tick {flight[0]} and lands at {flight[1]}. The tensor cores "
+            f"start on it at {multiplying[0]}, after {waited} idle ticks."
+        )
+        behaviour = {"keys": [f"tile{tile}"], "note": note}
+        bar(y, (flight[1], multiplying[0]), FAINT, **behaviour)
+        bar(y, flight, FILLING, label=tile, **behaviour)
+        bar(y, multiplying, MULTIPLYING, **behaviour)
+        bar(32, multiplying, MULTIPLYING, label=tile, size=10, **behaviour)
+    canvas.line(LEFT, bottom, WIDTH - 10, bottom)
+    for tick in range(0, longest, 1000):
+        canvas.line(LEFT + tick * scale, bottom, LEFT + tick * scale, bottom + 4)
+        canvas.text(LEFT + tick * scale, bottom + 13, tick, anchor="middle", size=10)
+    source = "ticks in the simulator's model, not a measurement"
+    canvas.text(WIDTH - 10, bottom + 29, source, anchor="end", size=11, colour=GREY)
+    return canvas
+
+
+def stage_timeline(reports: Mapping[int, Report], k_tiles: int) -> Interactive:
+    """Draw one warp's tiles from the simulator's timeline, for each number of stages."""
+    times = {stages: tile_times(report, k_tiles) for stages, report in reports.items()}
+    ends = {stages: tiles[-1][1][1] for stages, tiles in times.items()}
+    frames = {str(n): _frame(times[n], n, max(times), max(ends.values())) for n in times}
+    totals = ", ".join(f"{end} with {stages}" for stages, end in ends.items())
+    alt = f"Timeline of {k_tiles} tiles. The model's ticks, by number of stages, are {totals}."
+    return Interactive(frames, alt, slider="stages")
