@@ -1,0 +1,105 @@
+"""What a scheduler decides: which tiles run together, and what each multiprocessor works on."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from cutlass_edu.threadblock import Work
+from cutlass_edu.viz.grids import cells, group_colour, sheet
+from cutlass_edu.viz.interactive import Canvas, Interactive
+from cutlass_edu.viz.style import (
+    A_COLOUR,
+    B_COLOUR,
+    D_COLOUR,
+    FAINT,
+    GREY,
+    Picture,
+    drawing,
+    tint,
+)
+
+__all__ = ["footprint_picture", "work_per_sm"]
+
+Tile = tuple[int, int]
+Blocks = Sequence[Sequence[Work]]
+
+WIDTH, LEFT, ROW = 760, 50, 34  # pixels
+
+
+def footprint_picture(orders: Mapping[str, Sequence[Tile]], wave: int) -> Picture:
+    """For each order of (row, column), number the tiles, and show what the first wave reads."""
+    accounts = []
+    with drawing(8.4, 3.7) as figure:
+        for place, (name, order) in enumerate(orders.items(), start=1):
+            tiles = np.array(order)
+            numbers = np.zeros(tiles.max(axis=0) + 1, int)
+            numbers[tuple(tiles.T)] = range(len(tiles))
+            running = numbers < wave
+            rows, columns = running.any(axis=1, keepdims=True), running.any(axis=0, keepdims=True)
+            accounts.append(f"{name}: {rows.sum()} + {columns.sum()} strips")
+            axes = sheet(figure, 1, len(orders), place, title=accounts[-1])
+            fills = np.where(running, tint(D_COLOUR, 0.6), FAINT)
+            cells(axes, running.shape, fills.item, numbers.item, size=6)
+            a, b = np.where(rows, A_COLOUR, FAINT), np.where(columns, tint(B_COLOUR, 0.9), FAINT)
+            cells(axes, rows.shape, a.item, at=(-1.5, 0))
+            cells(axes, columns.shape, b.item, at=(0, -1.5))
+            axes.text(-1, -0.15, "A", ha="center", va="bottom")
+            axes.text(-0.15, -1.1, "B", ha="right", va="center")
+        figure.supxlabel(
+            f"Each tile of D shows its block's number. Green: the first wave, of {wave}. "
+            "Blue and orange: the strips that it reads.",
+            fontsize=9,
+        )
+    return Picture(figure, f"The strips that a wave of {wave} tiles reads. {'; '.join(accounts)}.")
+
+
+def _placed(blocks: Blocks, sms: int) -> list[tuple[int, int, int, Work]]:
+    """Give each block to the multiprocessor that is free first: (block, SM, start, work)."""
+    clocks, placed = [0] * sms, []
+    for block, pieces in enumerate(blocks):
+        sm = clocks.index(min(clocks))
+        for work in pieces:
+            placed.append((block, sm, clocks[sm], work))
+            clocks[sm] += work.k_count
+    return placed
+
+
+def _end(blocks: Blocks, sms: int) -> int:
+    return max(start + work.k_count for _, _, start, work in _placed(blocks, sms))
+
+
+def _account(blocks: Blocks, sms: int) -> str:
+    pieces, end = [work for block in blocks for work in block], _end(blocks, sms)
+    busy, parts = sum(w.k_count for w in pieces) / (sms * end), sum(w.slices > 1 for w in pieces)
+    return f"Done after {end} K tiles, with the SMs {busy:.0%} busy. Slices to add up: {parts}."
+
+
+def _frame(blocks: Blocks, sms: int, longest: int) -> Canvas:
+    bottom, scale = 4 + sms * ROW, (WIDTH - LEFT - 14) / longest
+    canvas = Canvas(WIDTH, bottom + 40, f"{_account(blocks, sms)} Point at a piece.")
+    for sm in range(sms):
+        canvas.text(LEFT - 8, 2 + (sm + 0.5) * ROW, f"SM {sm}", size=12, anchor="end")
+        canvas.box(LEFT, 4 + sm * ROW, _end(blocks, sms) * scale, ROW - 4, FAINT)
+    corners = sorted({work[:3] for block in blocks for work in block})
+    for block, sm, start, work in _placed(blocks, sms):
+        tile, last = corners.index(work[:3]), work.first_k + work.k_count - 1
+        part = "all of it" if work.slices == 1 else f"slice {work.slice} of its {work.slices}"
+        canvas.box(
+            LEFT + start * scale, 4 + sm * ROW, work.k_count * scale, ROW - 4, group_colour(tile),
+            label=f"tile {tile}" if work.k_count * scale > 40 else tile, keys=[f"tile{tile}"],
+            note=f"Block {block} sums K tiles {work.first_k} to {last} for tile {tile}: {part}.",
+        )  # fmt: skip
+    for tick in range(0, longest + 1, max(longest // 6, 1)):
+        canvas.line(LEFT + tick * scale, bottom, LEFT + tick * scale, bottom + 4)
+        canvas.text(LEFT + tick * scale, bottom + 13, tick, anchor="middle", size=10)
+    legend = "time, in K tiles; grey is idle, and adding up is not drawn"
+    canvas.text(WIDTH - 10, bottom + 31, legend, anchor="end", size=11, colour=GREY)
+    return canvas
+
+
+def work_per_sm(schedules: Mapping[str, Blocks], sms: int) -> Interactive:
+    """Play each schedule, a list of `Work` for each block, on a GPU that runs `sms` at a time."""
+    longest = max(_end(blocks, sms) for blocks in schedules.values())
+    frames = {name: _frame(blocks, sms, longest) for name, blocks in schedules.items()}
+    accounts = " ".join(f"{name}: {_account(blocks, sms)}" for name, blocks in schedules.items())
+    return Interactive(frames, f"The work of {sms} SMs against time. {accounts}", slider="schedule")
