@@ -9,6 +9,7 @@ exit status is 0 only if the two losses stay together at every step.
 
 import argparse
 import copy
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -82,21 +83,13 @@ def sample_batches(size: Size, device: str) -> Tensor:
     return text[starts + torch.arange(size.length + 1)].long().to(device)
 
 
-def clock() -> float:
-    """The time, once the GPU has caught up."""
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
 def train(model: nn.Module, batches: Tensor) -> tuple[list[float], float]:
-    """Give each step's loss, and the mean milliseconds of a step in the second half."""
+    """Give each step's loss, and the median step's milliseconds."""
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-4, fused=batches.is_cuda)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, start_factor=0.05, total_iters=20)
-    losses, halfway = [], len(batches) // 2
-    for step, batch in enumerate(batches):
-        if step == halfway:  # Every kernel is compiled by now.
-            start = clock()
+    losses, seconds = [], []
+    for batch in batches:
+        start = time.perf_counter()
         with torch.autocast(batches.device.type, torch.bfloat16):
             loss = functional.cross_entropy(
                 model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].ravel()
@@ -105,9 +98,9 @@ def train(model: nn.Module, batches: Tensor) -> tuple[list[float], float]:
         loss.backward()
         optimizer.step()
         schedule.step()
-        losses.append(loss.detach())
-    seconds = clock() - start
-    return torch.stack(losses).tolist(), 1000 * seconds / (len(batches) - halfway)
+        losses.append(loss.item())  # This waits for the GPU.
+        seconds.append(time.perf_counter() - start)
+    return losses, 1000 * statistics.median(seconds)
 
 
 def main() -> None:
@@ -131,7 +124,7 @@ def main() -> None:
     for step in sorted({*range(0, size.steps, 10), size.steps - 1}):
         print(f"{step + 1:>6} {theirs[step]:>9.4f} {ours[step]:>9.4f}")
     place = torch.cuda.get_device_name() if device == "cuda" else "the CPU"
-    print(f"{'ms':>6} {their_time:>9.2f} {our_time:>9.2f}   a step, on {place}")
+    print(f"{'ms':>6} {their_time:>9.2f} {our_time:>9.2f}   median step, on {place}")
     gap = (torch.tensor(ours) / torch.tensor(theirs) - 1).abs().max().item()
     print(f"The losses differ by at most {gap:.3%}.")
     if not gap <= TOLERANCE:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cutlass_edu.runtime import driver
-from cutlass_edu.runtime.arrays import Shape, View, host_buffer, kernel_dtype
+from cutlass_edu.runtime.arrays import Shape, View, host_buffer, kernel_dtype, row_major_strides
 from cutlass_edu.runtime.exchange import is_instance, is_numba_array, is_simulated_array, view_of
 from cutlass_edu.runtime.own_array import Array
 
@@ -103,11 +103,12 @@ class _PyTorch(Library):
         self.glance = glance
 
     def results(self, shape: Shape, dtype: np.dtype, device: int | None) -> Allocator:
-        empty, kind = self._torch.empty, getattr(self._torch, dtype.name)
+        empty = self._torch.empty_strided  # A microsecond quicker than torch.empty.
+        strides, kind = row_major_strides(shape, 1), getattr(self._torch, dtype.name)
         place = self._torch.device("cpu" if device is None else f"cuda:{device}")
 
         def allocate(stream: int) -> tuple[Any, int]:
-            tensor = empty(shape, dtype=kind, device=place)
+            tensor = empty(shape, strides, dtype=kind, device=place)
             return tensor, tensor.data_ptr()
 
         return allocate

@@ -13,6 +13,7 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from cutlass_edu.runtime import lowering  # noqa: F401 (importing it extends Numba)
 from cutlass_edu.runtime.arguments import TupleSignature, field_sizes
 from cutlass_edu.runtime.driver import TENSOR_MAP_BYTES
+from cutlass_edu.runtime.lowering import folding
 from cutlass_edu.runtime.numba_types import numba_type
 
 
@@ -37,11 +38,13 @@ def to_ptx(
     options = getattr(kernel, "targetoptions", {})
     major, minor = divmod(int(arch.removeprefix("sm_").removesuffix("a")), 10)
     capability = (major, minor, "a") if arch.endswith("a") else (major, minor)
+    function = getattr(kernel, "py_func", kernel)
+    folding.adopted.add(function)
     with global_compiler_lock, _pretend_device(major, minor):
         for callee in callees:
             _forget_device_overloads(callee)
         library, _ = compiler._compile_pyfunc_with_fixup(
-            getattr(kernel, "py_func", kernel),
+            function,
             tuple(numba_type(member) for member in signature.members),
             device=False,
             abi="numba",
