@@ -56,13 +56,13 @@ def writers_picture(report: sim.Report, d: np.ndarray, rows: int) -> Picture:
     stores = report.accesses[
         (report.accesses.space == "global") & (report.accesses.operation == "store")
     ]
-    writers = np.zeros(d.shape, int)
-    writers.flat[stores.offset // d.itemsize] = stores.thread
-    writers = writers[:rows]
+    writers = np.zeros(d.size, int)
+    writers[stores.offset // d.itemsize] = stores.thread
+    writers = writers.reshape(d.shape)[:rows]
     with drawing(8.4, 0.5 + 7.5 * rows / d.shape[1]) as figure:
         axes = sheet(figure, title=f"The first {rows} rows of D: the thread that sums each element")
         fills = np.where(writers // WARP % 2, tint(D_COLOUR, 0.18), tint(D_COLOUR, 0.45))
-        cells(axes, writers.shape, fills.item, writers.item)
+        cells(axes, (rows, d.shape[1]), fills.item, writers.item)
         for thread in np.unique(writers):
             _frame(axes, writers == thread, GREY)
         for warp in np.unique(writers // WARP):
@@ -157,7 +157,7 @@ def _groups(shape: tuple[int, int], layout: Layout) -> np.ndarray:
 def _bounds(chosen: np.ndarray) -> tuple[int, int, int, int]:
     """The top, left, height and width of the rectangle around some elements."""
     rows, columns = np.nonzero(chosen)
-    return rows.min(), columns.min(), np.ptp(rows) + 1, np.ptp(columns) + 1
+    return int(rows.min()), int(columns.min()), int(np.ptp(rows)) + 1, int(np.ptp(columns)) + 1
 
 
 def _frame(axes: Axes, chosen: np.ndarray, colour: str) -> None:
