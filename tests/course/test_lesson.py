@@ -5,12 +5,13 @@ import os
 
 import numpy as np
 import pytest
-from numba import cuda
+from numba import cuda, float32
 
 import cutlass_edu as ce
 from cutlass_edu import recorded
 from cutlass_edu.course import lesson as module
 from cutlass_edu.course import sources
+from cutlass_edu.ladder.rung01_naive import naive_kernel
 from cutlass_edu.ladder.trial import WrongResultError
 from cutlass_edu.runtime import SetupError, toolchain
 
@@ -91,6 +92,15 @@ def test_with_no_compiler_code_comes_from_its_recording(lesson, monkeypatch, tmp
     assert "recorded" in repr(again.sass.grep("STG")) and "recorded" not in repr(live)
     with pytest.raises(SetupError):
         lesson.compiled("never_recorded", count, np.zeros(2, np.int32))
+
+
+@pytest.mark.slow
+def test_a_notebooks_copy_of_a_kernel_compiles_to_the_same_code(lesson):
+    scope = {"__name__": "__main__", "np": np, "cuda": cuda, "float32": float32}
+    exec(sources.refreshed("# Source: cutlass_edu/ladder/rung01_naive.py (naive_kernel)"), scope)
+    arrays = [np.zeros((2, 2), np.float32)] * 3
+    ours, theirs = (lesson.compiled("k", k, *arrays) for k in (naive_kernel, scope["naive_kernel"]))
+    assert ours.sass.lines == theirs.sass.lines
 
 
 def test_a_source_cell_is_replaced_by_the_packages_text():

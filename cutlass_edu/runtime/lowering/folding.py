@@ -1,13 +1,14 @@
 """Evaluate what a function knows of its parts before Numba types it.
 
 ``self.tile.m // 2`` becomes a constant, and ``if self.promote:`` keeps one branch. Functions that
-mention nothing of this package are left as they are.
+mention nothing of this package are left as they are, unless they are kernels that we compile.
 """
 
 import math
 import operator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numba.cuda import types
@@ -26,6 +27,9 @@ _OURS = (CompileTimeValue, IndexFunction, ElementType)
 _CONSTANT_NODES = ir.const_types + ir.global_types + ir.freevar_types
 _PURE_FUNCTIONS = (bool, len, min, max, abs, divmod, math.prod)
 _FRAGMENT_FACTS = ("shape", "size", "dtype")
+
+adopted: WeakSet[FunctionType] = WeakSet()
+"""Kernels that we compile: a notebook's copy of one must become the same code as the package's."""
 
 
 class _RunTimeError(Exception):
@@ -68,7 +72,8 @@ class _Folding(Rewrite):
         ]
         modules = [value.__name__ for value in values if isinstance(value, ModuleType)]
         return (
-            any(isinstance(kind, StaticType | FragmentType) for kind in self.state.args)
+            self.state.func_id.func in adopted
+            or any(isinstance(kind, StaticType | FragmentType) for kind in self.state.args)
             or any(isinstance(value, _OURS) for value in values)
             or any(
                 name.startswith("cutlass_edu") for name in (*modules, self.state.func_id.modname)
