@@ -65,7 +65,7 @@ def product_picture(
 
 def race_picture(race: sim.RaceError) -> Picture:
     """The two orders of a race's write and read, and the one that a barrier allows."""
-    write_first = sorted(race.witnesses, key=lambda witness: "read" in witness.remark)
+    write_first = sorted(race.witnesses, key=lambda witness: witness.remark.endswith("reads it"))
     writer, reader = (f"thread {witness.thread[0]}" for witness in write_first)
     element = race.summary.removeprefix("race on ").partition(" (")[0]
     panels: Sequence[tuple[str, float, float, str]] = (

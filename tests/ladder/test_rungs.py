@@ -1,8 +1,11 @@
 """Every rung is exact, on ragged shapes too unless it refuses them, and compiles cleanly."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+from cutlass_edu import recorded
 from cutlass_edu.ladder import RUNGS, climbing, library, naive
 from cutlass_edu.ladder.trial import Trial, WrongResultError, small_integers
 from cutlass_edu.runtime import Launch, resolve_backend
@@ -61,6 +64,13 @@ def test_it_compiles_for_its_oldest_gpu_with_no_spills_or_float64(rung, monkeypa
     for kernel in compiled:
         assert (kernel.spill_bytes, kernel.stack_bytes) == (0, 0)
         assert ".f64" not in kernel.ptx
+
+
+def test_the_recording_has_each_rung_faster_than_the_last():
+    speeds = climbing.speeds_in(recorded.load("ladder"))
+    assert list(speeds) == [rung.name for rung in RUNGS]
+    assert all(low.tflops < high.tflops for low, high in itertools.pairwise(speeds.values()))
+    assert [rung.lesson for rung in RUNGS] == sorted(rung.lesson for rung in RUNGS)
 
 
 def test_wrong_operands_are_named():
