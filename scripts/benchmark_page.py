@@ -24,8 +24,8 @@ def page(run: recorded.Recording) -> list[str]:
         f"Recorded on an {gpu} on {run.date}. **{tables.tally(run)}**",
         "## Speed",
         "Each figure is a speed over the peer's in the same run, in bursts, as a geometric mean "
-        "over the row's shapes, rounded down. The product is `A @ B.T` of row-major operands unless "
-        "the row says otherwise.",
+        "over the row's shapes, rounded down. The product is `A @ B.T` of row-major operands "
+        "unless the row says otherwise.",
         tables.speed_table(run).markdown(),
         "## In bursts and sustained",
         "A GPU that multiplies for seconds reaches its power limit and slows its clock.",

@@ -23,6 +23,7 @@ Job = tuple[Case, dict[str, Any]]
 """A case, and further keywords for `gemm`, among which is a `Backend`."""
 
 _MOST_WORKERS = 16
+_WORTH_STARTING = 4  # Kernels. A worker takes nearly as long to start as one does to compile.
 
 
 def offline(backend: Backend) -> Backend:
@@ -37,9 +38,10 @@ def compiling(jobs: Iterable[Job], workers: int | None = None) -> Iterator[None]
     A kernel that fails here is left for its first call to report.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(cores or 1, _MOST_WORKERS) if workers is None else workers
-    distinct = _distinct(jobs) if workers > 1 else []
-    count = min(workers, len(distinct)) if len(distinct) > 1 else 0
+    distinct = _distinct(jobs) if workers != 0 else []
+    if workers is None:
+        workers = min(cores or 1, _MOST_WORKERS) if len(distinct) >= _WORTH_STARTING else 0
+    count = min(workers, len(distinct)) if workers > 1 else 0
     processes = [_start(distinct[first::count]) for first in range(count)]
     try:
         yield

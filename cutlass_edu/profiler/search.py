@@ -11,6 +11,7 @@ from cutlass_edu.kernel import GemmConfig
 from cutlass_edu.profiler.compiling import offline
 from cutlass_edu.profiler.results import Result
 from cutlass_edu.profiler.selection import why_not
+from cutlass_edu.profiler.stopwatch import speedup
 from cutlass_edu.profiler.workbench import Workbench
 
 _LEADERS = 2
@@ -70,18 +71,16 @@ def crown(bench: Workbench, results: Sequence[Result]) -> tuple[GemmConfig, str]
         return None
     is_usual_right = any(x.config == usual and x.disposition == "passed" for x in results)
     finalists = list(dict.fromkeys([usual] * is_usual_right + ranked[:_FINALISTS]))
-    seconds = {x: time.seconds for x, time in zip(finalists, bench.race(*finalists), strict=True)}
-    winner = min(finalists, key=lambda x: seconds[x] / (_LEAST_GAIN if x == usual else 1))
+    timings = dict(zip(finalists, bench.race(*finalists), strict=True))
+    gains = {config: speedup(timing, timings[finalists[0]]) for config, timing in timings.items()}
+    winner = max(finalists, key=lambda x: gains[x] * (_LEAST_GAIN if x == usual else 1))
+    gain = gains[winner] if is_usual_right else None
     problem = bench.case.plan(backend=offline(bench.backend)).problems[0]
     tuning.store(
-        problem, bench.backend, winner, seconds=seconds[winner], untuned_seconds=seconds.get(usual),
+        problem, bench.backend, winner, seconds=timings[winner].seconds, gain=gain,
         date=datetime.date.today().isoformat(), version=__version__,
     )  # fmt: skip
     if winner == usual:
         return winner, f"{bench.case}: nothing beat the cost model's {winner} by 1%."
-    gain = (
-        f", {seconds[usual] / seconds[winner]:.2f} times as fast as {usual}"
-        if is_usual_right
-        else ""
-    )
-    return winner, f"{bench.case}: gemm will use {winner}{gain}."
+    comparison = f", {gain:.2f} times as fast as {usual}" if gain else ""
+    return winner, f"{bench.case}: gemm will use {winner}{comparison}."

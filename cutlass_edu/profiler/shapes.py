@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 _DELIMITERS = ",;\t| "
 _ALIASES = {"batch_count": "batch", "batch_size": "batch", "label": "name"}
+_TOTALS = {"total", "totals", "total:", "subtotal", "grand_total"}
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -29,7 +30,7 @@ def read_shapes(path: str | Path) -> list[NamedShape]:
     """Read the m, n and k columns of a text table, and its batch, name and group if it has them.
 
     The columns may be in any order and letter case, parted by commas, semicolons, tabs, bars or
-    spaces. Other columns, blank rows, ``#`` comments and lines above the header are passed over.
+    spaces. Other columns, blank rows, ``#`` comments, totals and titles are passed over.
 
     Raises:
         ValueError: Naming the line and value that cannot be read.
@@ -71,7 +72,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if "".join(cells).strip("-:=+"):  # Neither blank, nor the rule under a header.
+            if "".join(cells).strip("-:=+`"):  # Neither blank, nor a rule or a fence.
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -89,7 +90,8 @@ def _shapes(
     for line, cells in rows:
         # A name may start with "#" too, but then numbers follow it.
         is_comment = cells[0].startswith("#") and (header[0] != "name" or len(cells) < len(header))
-        if is_comment or {"m", "n", "k"} <= set(_header(cells)):
+        words = set(_header(cells))
+        if is_comment or words & _TOTALS or words >= {"m", "n", "k"}:
             continue
         row = dict(zip(header, cells, strict=False))
         try:

@@ -1,6 +1,7 @@
 """Timing in turns, as `timing.race` does, but for as many calls as the flags say."""
 
 import math
+import statistics
 import time
 from collections.abc import Sequence
 
@@ -13,6 +14,16 @@ from cutlass_edu.timing.batches import GraphBatch, QueuedBatch
 from cutlass_edu.timing.racing import MOST_CALLS, take_turns
 
 _ROUNDS = 10
+
+
+def speedup(timing: Timing, over: Timing) -> float:
+    """The median of the ratios of neighbouring turns, which a drifting clock disturbs least.
+
+    >>> speedup(Timing((1, 1, 1.1, 1.1)), over=Timing((1, 1.1, 1.1, 1.1)))
+    1.0
+    """
+    pairs = zip(timing.samples, over.samples, strict=False)  # The slower may have had fewer turns.
+    return statistics.median(theirs / ours for ours, theirs in pairs)
 
 
 def time_in_turns(

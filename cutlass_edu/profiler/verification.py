@@ -155,10 +155,11 @@ class _Lines(NamedTuple):
 
     @staticmethod
     def of(values: Any, axis: int) -> "_Lines":
-        squares = values * values
-        norm2 = squares.sum(axis=axis, keepdims=True) ** 0.5
-        norm4 = (squares * squares).sum(axis=axis, keepdims=True) ** 0.25
-        return _Lines(values, norm2, norm4, bool((values == values.round()).all()))
+        is_whole = bool((values == values.round()).all())
+        powers = values * values
+        norm2 = powers.sum(axis=axis, keepdims=True) ** 0.5
+        powers *= powers  # In place: B may take gigabytes.
+        return _Lines(values, norm2, powers.sum(axis=axis, keepdims=True) ** 0.25, is_whole)
 
 
 def _activated(name: str, x: Any, arrays: Arrays) -> Any:

@@ -22,6 +22,7 @@ def timed(ratio, workspace=0):
         "kernel": "k",
         "workspace": workspace,
         "seconds": seconds,
+        "ratio": {"ours": ratio},
         "spread": each,
         "error": each,
     }

@@ -13,7 +13,8 @@ SAVED = {
     "Unicode text": "m\tn\tk\n1\t4\u202f096\t512\n16\t128 256\t64\n".encode("utf-16"),
     "Windows letters": "é;m;n;k\né;1;4096;512\né;16;128256;64\n".encode("cp1252"),
     "typed": b"# decode\n  m      n    k\n  1   4096  512\n# and the head\n 16 128256   64\n",
-    "Markdown": b"| m | n | k |\n|---|--:|---|\n| 1 | 4096 | 512 |\n| 16 | 128256 | 64 |\n",
+    "Markdown": b"```\n| m | n | k |\n|---|--:|---|\n| 1 | 4096 | 512 |\n|16|128256|64|\n```",
+    "with a total": b"name,m,n,k\na,1,4096,512\nb,16,128256,64\nTotal,17,132352,576\n",
     "two files joined": b"m,n,k\n1,4096,512\nm,n,k\n16,128256,64\n",
 }
 

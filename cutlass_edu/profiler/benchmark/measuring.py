@@ -18,6 +18,7 @@ from cutlass_edu.profiler.benchmark.rows import ROWS, SUSTAINED, Row
 from cutlass_edu.profiler.case import Case, Contender, Operands
 from cutlass_edu.profiler.compiling import compiling
 from cutlass_edu.profiler.peers import torch_peer
+from cutlass_edu.profiler.stopwatch import speedup
 from cutlass_edu.profiler.verification import Trial
 from cutlass_edu.runtime import toolchain
 from cutlass_edu.runtime.backend import Backend, resolve_backend
@@ -26,8 +27,8 @@ from cutlass_edu.timing.batches import GraphBatch
 from cutlass_edu.timing.racing import SUSTAINED_WARM_UP_SECONDS
 
 SEED = 2019
-ROUNDS = 12  # Even, so that each contender goes first as often as last.
-BURST_SECONDS = 0.036
+ROUNDS = 20  # Even, so that each contender goes first as often as last.
+BURST_SECONDS = 0.04
 REST_SECONDS = 0.05
 TURN_SECONDS = 0.4
 _MOST_PEER_ERROR = 0.02  # Peers may round more often than we do, but must compute the same thing.
@@ -44,8 +45,9 @@ METHOD = {
     "bursts": (
         f"After a rest of {REST_SECONDS * 1e3:.0f} ms, the contenders take up to {ROUNDS} turns "
         "each in one process, in an order that is reversed every round. A turn is one CUDA graph "
-        f"of up to about {BURST_SECONDS / ROUNDS * 1e3:.0f} ms, or one call, timed by events. The "
-        "figure is the median."
+        f"of up to about {BURST_SECONDS / ROUNDS * 1e3:.0f} ms, or one call, timed by events. A "
+        "speed is the median over the turns. A ratio is the median of each round's own ratio, "
+        "which a drifting clock disturbs less, so it need not be the quotient of the two speeds."
     ),
     "sustained": (
         f"After {SUSTAINED_WARM_UP_SECONDS:.0f} s of load, each contender runs alone for two turns "
@@ -153,6 +155,7 @@ def _measure_case(row: Row, case: Case, arrays: Arrays) -> dict[str, Any]:
         return {"fault": str(error)}
     return facts | {
         "seconds": {name: _short(timing.seconds) for name, timing in timings.items()},
+        "ratio": {name: _short(speedup(x, timings["peer"])) for name, x in timings.items()},
         "spread": {name: _short(timing.spread) for name, timing in timings.items()},
         "error": {name: _short(verdict.error) for name, verdict in verdicts.items()},
     }

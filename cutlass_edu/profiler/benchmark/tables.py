@@ -55,8 +55,7 @@ def faults(run: Recording) -> list[str]:
 
 def ratio(result: dict[str, Any], contender: str = "ours") -> float:
     """A contender's speed over the peer's in one case; NaN if it was not timed."""
-    seconds = result.get("seconds", {})
-    return seconds.get("peer", math.nan) / seconds.get(contender, math.nan)
+    return result.get("ratio", {}).get(contender, math.nan)
 
 
 def is_complete(run: Recording, row: Row) -> bool:
