@@ -147,7 +147,8 @@ class Report(Counts):
             " x ".join(str(n) for n in extents if n > 1) or "1"
             for extents in (self.grid, self.block)
         )
-        return f"{self.kernel}: {grid} block{'s' * (grid != '1')} of {block} thread{'s' * (block != '1')}"
+        blocks, threads = f"block{'s' * (grid != '1')}", f"thread{'s' * (block != '1')}"
+        return f"{self.kernel}: {grid} {blocks} of {block} {threads}"
 
     def _table(self) -> tuple[list[tuple[str, str]], list[list[str]]]:
         names = [name for name in _COLUMNS if getattr(self, name)]
