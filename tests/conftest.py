@@ -30,6 +30,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ["CUTLASS_EDU_TUNING"] = "off"  # A developer's own winners would change the kernels.
     # xdist's workers inherit the variable, so they share one cache.
     if "CUTLASS_EDU_CACHE" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="cutlass-edu-", ignore_cleanup_errors=True)

@@ -80,6 +80,11 @@ class Result:
     kernel: Mapping[str, Any] = field(default_factory=dict)
 
     @property
+    def is_fault(self) -> bool:
+        """Whether it was wrong, or could not run."""
+        return self.disposition in ("incorrect", *_STATUSES)
+
+    @property
     def tflops(self) -> float | None:
         """The speed, counting two operations for each multiply-add."""
         return self.seconds and self.case.flops / self.seconds / 1e12
@@ -201,7 +206,7 @@ class Profile:
     @property
     def faults(self) -> list[Result]:
         """Those that were wrong, or were asked for and could not run."""
-        return [x for x in self if x.disposition in ("incorrect", *_STATUSES)]
+        return [result for result in self if result.is_fault]
 
     def rows(self) -> list[dict[str, Any]]:
         """The CSV's rows as dictionaries, which ``pandas.DataFrame`` takes."""

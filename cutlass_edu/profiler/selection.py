@@ -103,8 +103,13 @@ def _matching(request: Request, wanted: dict, case: Case, backend: Backend) -> l
                 f"--op_class=tensorop: the {backend} has no tensor core for {case.a.element}"
                 + "; try --A=tf32" * (case.a.element.name == "f32" and backend.sm >= 80)
             )
-    configs = list(dict.fromkeys(_adjusted(_with_geometry(configs, wanted), wanted)))
-    named = [config for config in configs if _is_named(config, request.kernels or ["*"])]
+    adjusted = {config: _adjusted(config, wanted) for config in _with_geometry(configs, wanted)}
+    configs = list(adjusted.values())
+    named = [
+        config
+        for listed, config in adjusted.items()
+        if _is_named(config, request.kernels or ["*"]) or str(listed) in request.kernels
+    ]
     kept = [config for config in named if not _is_named(config, request.ignore_kernels)]
     if not named:
         raise ValueError(
@@ -154,17 +159,16 @@ def _with_geometry(configs: list[GemmConfig], wanted: dict) -> list[GemmConfig]:
     return reshaped
 
 
-def _adjusted(configs: Iterable[GemmConfig], wanted: dict) -> Iterator[GemmConfig]:
-    for config in configs:
-        config = replace(config, stages=wanted.get("stages", config.stages))
-        slices = wanted.get("split_k_slices")
-        if slices == 1:
-            whole = "persistent" if config.family == "hopper" else "data_parallel"
-            config = replace(config, schedule=whole, split_k=1)
-        elif slices:
-            schedule = f"split_k_{wanted.get('split_k_mode', 'serial')}"
-            config = replace(config, schedule=schedule, split_k=slices, pingpong=False)
-        yield config
+def _adjusted(config: GemmConfig, wanted: dict) -> GemmConfig:
+    config = replace(config, stages=wanted.get("stages", config.stages))
+    slices = wanted.get("split_k_slices")
+    if slices == 1 and config.split_k > 1:
+        whole = "persistent" if config.family == "hopper" else "data_parallel"
+        return replace(config, schedule=whole, split_k=1)
+    if slices and slices > 1:
+        schedule = f"split_k_{wanted.get('split_k_mode', 'serial')}"
+        return replace(config, schedule=schedule, split_k=slices, pingpong=False)
+    return config
 
 
 def _is_named(config: GemmConfig, patterns: Iterable[str]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rich.console import Console
+from rich.text import Text
 
 from cutlass_edu.profiler.case import Case
 from cutlass_edu.profiler.results import Profile
@@ -75,15 +76,14 @@ def print_profile(profile: Profile, console: Console) -> None:
         notes.append("These are the simulator's counts. Only a GPU gives times.")
     for result, label in zip(results, own, strict=True):
         if result.note:
-            is_fault = result in profile.faults
-            where = [label, str(result.config or "") * is_fault]
+            where = [label, str(result.config or "") * result.is_fault]
             notes.append(": ".join(filter(None, [*where, result.note])))
     for note in dict.fromkeys(notes + profile.notes):
-        console.print(note, soft_wrap=True, markup=False, highlight=False, emoji=False)
+        console.print(Text(note.replace("\x1b", " ")), soft_wrap=True)
 
 
 def as_text(profile: Profile) -> str:
     """The same, as plain text."""
     text = io.StringIO()
     print_profile(profile, Console(file=text, force_terminal=False, force_jupyter=False))
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+    return text.getvalue().rstrip()

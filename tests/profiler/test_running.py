@@ -5,12 +5,14 @@ import sys
 from dataclasses import replace
 
 import pytest
+from rich.console import Console
 
 import cutlass_edu as ce
 from cutlass_edu.dtypes import BF16, E4M3, F32, F64
 from cutlass_edu.profiler import roofs, workbench
 from cutlass_edu.profiler.case import Case
 from cutlass_edu.profiler.results import CUTLASS_COLUMNS, FORMAT
+from cutlass_edu.profiler.summary import print_profile
 from cutlass_edu.runtime import resolve_backend, toolchain
 
 SMALL = {"m": 64, "n": 32, "k": 128, "backend": "sim"}
@@ -125,6 +127,16 @@ def test_times_become_columns_and_pictures(problems, tmp_path):
     picture = found.plot()
     picture.save(tmp_path / "x.svg")
     assert " 200" in picture.alt
+
+
+def test_a_narrow_terminal_breaks_no_name_and_obeys_no_escape():
+    found = profile(m="4096,8192", kernels="2x1cluster_pingpong", mode="dry_run")
+    found.results[0] = replace(found[0], name="\x1b[2J[red]")
+    console = Console(width=80, force_terminal=True, color_system=None)
+    with console.capture() as captured:
+        print_profile(found, console)
+    assert all(str(result.config) in captured.get() for result in found)
+    assert "\x1b" not in captured.get() and "[red]" in captured.get()
 
 
 def test_roofs_give_the_data_sheets_figures():

@@ -54,6 +54,13 @@ def test_a_tile_that_the_catalogue_lacks_is_built():
     assert {result.config.tile for result in planned(cta_m=64, cta_n=80)} == {(64, 80, 64)}
 
 
+def test_a_named_kernel_takes_other_stages():
+    found = planned(kernels=ce.GemmConfig("hopper", (64, 64, 64)), stages="2,3")
+    assert [str(x.config) for x in found] == [
+        f"hopper_64x64x64_{n}stage_data_parallel" for n in "23"
+    ]
+
+
 def test_split_k():
     rows = planned(k=1024, split_k_slices="1,4", split_k_mode="serial,parallel").rows()
     found = [(row["split_k_slices"], row["split_k_mode"]) for row in rows]

@@ -82,7 +82,7 @@ def a_fair_tuner(tune: Callable[..., str]) -> str:
 @exercise("fill in")
 def a_gate(activation: Callable[[float, float], float]) -> str:
     """SwiGLU, as an activation of two arguments."""
-    x, up = np.float32([-3, -1, 0, 0.5, 2, 8]), np.float32([2, -1, 5, 4, 0.5, -3])
+    x, up = np.array([[-3, -1, 0, 0.5, 2, 8], [2, -1, 5, 4, 0.5, -3]], np.float32)
     fused = gemm(np.ones((1, 1), np.float32), x[None], activation=activation, aux=up, backend="sim")
     expect_equal(fused[0], x / (1 + np.exp(-x)) * up, "gated", tolerance=1e-4)
     return "The gate's product is never written to memory: only the gated result is."
