@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cutlass_edu.threadblock import Work
-from cutlass_edu.viz.grids import cells, group_colour, sheet
+from cutlass_edu.viz.grids import cells, group_colour, outline, sheet
 from cutlass_edu.viz.interactive import Canvas, Interactive
 from cutlass_edu.viz.style import (
     A_COLOUR,
@@ -29,7 +29,7 @@ WIDTH, LEFT, ROW = 760, 50, 34  # pixels
 def footprint_picture(orders: Mapping[str, Sequence[Tile]], wave: int) -> Picture:
     """For each order of (row, column), number the tiles, and show what the first wave reads."""
     accounts = []
-    with drawing(8.4, 3.7) as figure:
+    with drawing(8.4, 3.3) as figure:
         for place, (name, order) in enumerate(orders.items(), start=1):
             tiles = np.array(order)
             numbers = np.zeros(tiles.max(axis=0) + 1, int)
@@ -51,6 +51,35 @@ def footprint_picture(orders: Mapping[str, Sequence[Tile]], wave: int) -> Pictur
             fontsize=9,
         )
     return Picture(figure, f"The strips that a wave of {wave} tiles reads. {'; '.join(accounts)}.")
+
+
+def slices_picture(slices: int) -> Picture:
+    """A product whose K is cut into slices, as the sum of one partial product for each."""
+    side, depth = 4, 4 * slices
+    top, first_sum = (depth - side) / 2, depth + side + 4
+    with drawing(8, 3.1) as figure:
+        axes = sheet(figure)
+        for index in range(slices):
+            places = {
+                A_COLOUR: (side * index, top),
+                B_COLOUR: (depth + 2, side * index),
+                D_COLOUR: (first_sum + (side + 2) * index, top),
+            }
+            for colour, (x, y) in places.items():
+                cells(axes, (side, side), np.full((side, side), tint(colour)).item, at=(x, y))
+                outline(axes, (x, y), (side, side))
+                axes.text(x + side / 2, y + side / 2, f"slice {index}", ha="center", va="center")
+            sign = "+" if index else "="
+            axes.text(x - 1, depth / 2, sign, ha="center", va="center", fontsize=14)
+        axes.text(depth + 1, depth / 2, "×", ha="center", va="center", fontsize=14)
+        axes.text(0, top - 0.4, "A: M × K")
+        axes.text(depth + 2, -0.4, "B: K × N")
+        axes.text(first_sum, top - 0.4, "partial sums of D, each M × N")
+    return Picture(
+        figure,
+        f"A's columns and B's rows are each cut into {slices} slices. Their product is the sum of "
+        f"{slices} matrices of D's shape, one from each pair of slices.",
+    )
 
 
 def _placed(blocks: Blocks, sms: int) -> list[tuple[int, int, int, Work]]:

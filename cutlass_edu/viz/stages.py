@@ -78,19 +78,20 @@ def _frame(times: list[tuple[Interval, Interval]], stages: int, rows: int, longe
     for place, (name, colour) in enumerate(legend.items()):
         canvas.box(LEFT + 104 * place, 2, 100, 20, colour, label=name)
     canvas.text(LEFT - 8, 32 + ROW / 2, "tensor cores", size=12, anchor="end", bold=True)
-    bar(32, (0, end), IDLE)
     for stage in range(stages):
         canvas.text(LEFT - 8, 42 + (stage + 1.5) * ROW, f"stage {stage}", size=12, anchor="end")
     free_since = 0
     for tile, (flight, multiplying) in enumerate(times):
         y, waited = 42 + (tile % stages + 1) * ROW, multiplying[0] - free_since
+        bar(32, (free_since, multiplying[0]), IDLE)
         free_since = multiplying[1]
         note = (
             f"Tile {tile} sets out at tick {flight[0]} and lands at {flight[1]}. The tensor cores "
             f"start on it at {multiplying[0]}, after {waited} idle ticks."
         )
         behaviour = {"keys": [f"tile{tile}"], "note": note}
-        bar(y, (flight[1], multiplying[0]), FAINT, **behaviour)
+        if flight[1] < multiplying[0]:
+            bar(y, (flight[1], multiplying[0]), FAINT, **behaviour)
         bar(y, flight, FILLING, label=tile, **behaviour)
         bar(y, multiplying, MULTIPLYING, **behaviour)
         bar(32, multiplying, MULTIPLYING, label=tile, size=10, **behaviour)

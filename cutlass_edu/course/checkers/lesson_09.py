@@ -117,8 +117,8 @@ def twice_as_deep(named_by: Callable[[int], tuple[int, int]]) -> str:
     def load(fragment: Any, tile: Any, lane: int) -> None:
         arch.ldmatrix(fragment, tile, places[lane])
 
-    k, row = np.divmod(_positions(DEEP.a_layout), 16)
-    _expect_fragments(_received(load, 16, 16), np.stack([row, k], axis=-1), "A")
+    columns, rows = np.divmod(_positions(DEEP.a_layout), 16)
+    _expect_fragments(_received(load, 16, 16), np.stack([rows, columns], axis=-1), "A")
     return "One load, and one mma for each fragment of B, now cover 16 of K."
 
 

@@ -103,7 +103,7 @@ def padding_on_the_way(valid_bytes: Any) -> str:
 @exercise("find the bug")
 def the_last_tile(kernel: Any) -> str:
     """A pipeline that drains safely, and keeps two copies in flight."""
-    for rows in (1, 2, 12):
+    for rows in (5, 1, 12):
         x, sums = small_integers(rows, 128), unwritten(32)
         try:
             report = sim.run(kernel, 1, 32, x, sums, shared_bytes=3 * x[0].nbytes)

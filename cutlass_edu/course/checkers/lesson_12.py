@@ -92,6 +92,6 @@ def one_tile_too_many(data_parallel: int, stream_k: int, split_tiles: int) -> st
         sum(count > 1 for count in sharers.values()),
         "How many cuts make six shares? Does any fall exactly between two tiles?",
         what="split_tiles",
-        slips={1: "Stream-K does not share out just the spare tile. It cuts the whole stream."},
+        slips={1: "`deal` does not share out just the spare tile. It cuts the whole stream."},
     )
     return "Five reductions save 25 K tiles in 60."
