@@ -43,7 +43,9 @@ def mainloop(config: GemmConfig, problem: Problem, backend: Backend) -> Mainloop
     promotes, run = fitting.promotes(problem), VECTOR_BYTES // element.bytes
     most_sums = _SUM_BYTES // element.bytes // (1 + promotes)
     warps = fitting.warps_of(config, most_sums, least=(LANES_M * run, LANES_N * run))
-    warp = SimtWarpTile(SharedTile.padded(element, m, k), SharedTile.padded(element, n, k), warps)
+    flip = int(element is not F64)  # An f64 takes a register in each bank.
+    a, b = SharedTile.padded(element, m, k), SharedTile.padded(element, n, k, flip)
+    warp = SimtWarpTile(a, b, warps)
     copies = fitting.tile_copies(warp, problem)
     loop = DoubleBufferedMainloop(warp, *copies, config.stages or 2, promotes=promotes)
     return fitting.fitted(loop, config, backend)

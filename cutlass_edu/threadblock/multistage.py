@@ -26,8 +26,8 @@ class MultistageMainloop(Mainloop):
         if self.stages < 2:
             raise ValueError(f"a multistage mainloop has at least 2 stages, not {self.stages}")
         for copy in self.a_copy, self.b_copy:
-            if copy.transposes or copy.element != copy.tile.element:
-                raise ValueError("cp.async only moves bytes: it can neither transpose nor convert")
+            if copy.transposes or copy.tile.flip or copy.element != copy.tile.element:
+                raise ValueError("cp.async only moves bytes: it cannot transpose, flip or convert")
 
     @device_function
     def run(self, acc: Any, operands: Operands, work: Work) -> None:

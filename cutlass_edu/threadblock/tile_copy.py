@@ -13,7 +13,7 @@ from cutlass_edu.numeric import Converter
 from cutlass_edu.runtime.parts import builtin
 from cutlass_edu.thread import Fragment, Part, device_function, unrolled
 from cutlass_edu.thread.thread_tile import VECTOR_BYTES
-from cutlass_edu.warp.shared_tile import BANK_ROW_BYTES, Partition, SharedTile
+from cutlass_edu.warp.shared_tile import BANK_ROW_BYTES, NO_SWIZZLE, Partition, SharedTile
 
 SECTOR_BYTES = 32
 
@@ -70,6 +70,8 @@ class TileCopy(Part):
 
     def __post_init__(self) -> None:
         rows, columns = self.shape
+        if self.transposes and (self.mn_major or self.tile.swizzle != NO_SWIZZLE):
+            raise ValueError("only a padded tile can be in another order than global memory")
         if columns % self.width or rows * columns % (self.threads * self.width):
             raise ValueError(
                 f"{self.threads} threads cannot share {rows} rows of {columns} {self.element} "
@@ -156,12 +158,6 @@ class TileCopy(Part):
         return Cursor(source, int32(cursor.rows - down), int32(cursor.columns - along))
 
     @device_function
-    def existing(self, cursor: Cursor, access: int) -> int:
-        """How many elements of a vector lie inside the array."""
-        in_row = min(max(int32(cursor.columns - self.column(0, access)), 0), self.width)
-        return int32(in_row if self.row(0, access) < cursor.rows else 0)
-
-    @device_function
     def fetch(self, held: Any, cursor: Cursor, guarded: bool = True) -> None:
         """Load this thread's vectors into `held`, which is `accesses` x `width`.
 
@@ -171,27 +167,30 @@ class TileCopy(Part):
         elements = held.reshape(self.accesses, self.width, 1)
         for i in unrolled(self.accesses):
             row, column = self.row(0, i), self.column(0, i)
-            count = self.existing(cursor, i) if guarded else self.width
-            if guarded:
+            if guarded:  # An edge may cut through a vector, so each element goes alone.
                 held[i].fill(0)
-            arch.global_load(held[i], cursor.source, (0, row, column), count == self.width)
-            if 0 < count < self.width:  # The edge cuts through this vector.
-                for j in unrolled(self.width - 1):
-                    arch.global_load(elements[i, j], cursor.source, (0, row, column + j), j < count)
+                for j in unrolled(self.width):
+                    exists = (row < cursor.rows) & (column + j < cursor.columns)
+                    arch.global_load(elements[i, j], cursor.source, (0, row, column + j), exists)
+            else:
+                arch.global_load(held[i], cursor.source, (0, row, column))
 
     @device_function
     def stash(self, stages: Any, stage: int, held: Any) -> None:
         """Store what `fetch` loaded. Other threads can read it after a barrier."""
+        thread, flip = cuda.threadIdx.x, self.tile.flip
         vector = Fragment(self.width, self.tile.element)
         for i in unrolled(self.accesses):
-            self.widen.fragment(vector, held[i])
-            first = self.target(cuda.threadIdx.x, i)
             if self.transposes:
+                self.widen.fragment(vector, held[i])
+                first = (self.target(thread, 0) ^ flip) + self.target(0, i)
                 for j in unrolled(self.width):
                     place = first + self.tile.layout(0, j)
                     arch.shared_store(stages, (stage, place), vector.reshape(self.width, 1)[j])
             else:
-                arch.shared_store(stages, (stage, first), vector)
+                for j in unrolled(self.width):
+                    vector[j ^ flip] = self.widen(held[i, j])
+                arch.shared_store(stages, (stage, self.target(thread, i)), vector)
 
     @device_function
     def start(
@@ -209,7 +208,8 @@ class TileCopy(Part):
                 row, column = self.row(0, i), self.column(0, i)
                 target = stage, self.target(cuda.threadIdx.x, i)
                 if guarded:
-                    valid_bytes = self.existing(cursor, i) * self.element.bytes
+                    inside = min(max(int32(cursor.columns - column), 0), self.width)
+                    valid_bytes = int32(inside if row < cursor.rows else 0) * self.element.bytes
                     arch.cp_async(stages, target, cursor.source, (0, row, column), valid_bytes)
                 else:
                     arch.cp_async(stages, target, cursor.source, (0, row, column))

@@ -45,6 +45,7 @@ class SharedTile(Part):
         element: The type of its elements.
         layout: Maps (m or n, k) to an offset in elements.
         swizzle: Is applied to that offset.
+        flip: 1 if each even offset has then changed places with the next; `SimtWarpTile` says why.
 
     Example:
         >>> from cutlass_edu.dtypes import F16, F32
@@ -57,15 +58,16 @@ class SharedTile(Part):
     element: ElementType
     layout: Layout
     swizzle: Swizzle = NO_SWIZZLE
+    flip: int = 0
 
     @staticmethod
-    def padded(element: ElementType, extent: int, depth: int) -> "SharedTile":
+    def padded(element: ElementType, extent: int, depth: int, flip: int = 0) -> "SharedTile":
         """One row for each k, for outer products.
 
         A copy that transposes stores down the columns. Four spare elements in each row put
         two threads that are one vector apart along K into opposite halves of the banks.
         """
-        return SharedTile(element, Layout((extent, depth), (1, extent + 4)))
+        return SharedTile(element, Layout((extent, depth), (1, extent + 4)), flip=flip)
 
     @staticmethod
     def swizzled(

@@ -8,7 +8,7 @@ from numba import cuda
 
 from cutlass_edu import arch
 from cutlass_edu.layout import Layout, concatenate
-from cutlass_edu.thread import Accumulators, ThreadTile, device_function, unrolled
+from cutlass_edu.thread import Accumulators, Fragment, ThreadTile, device_function, unrolled
 from cutlass_edu.thread.thread_tile import VECTOR_BYTES
 from cutlass_edu.warp.shared_tile import Partition
 from cutlass_edu.warp.warp_tile import WarpTile
@@ -23,6 +23,10 @@ class SimtWarpTile(WarpTile):
     The lanes form a grid of 4 x 8, and each takes a run of 16 bytes of rows and of columns. A
     larger thread tile repeats that grid, so that the lanes always read runs that lie side by side.
 
+    Registers have banks too: the even ones and the odd, each of which gives one value a cycle.
+    Vector loads and stores would put column j of B and of the sums in the same bank, and every
+    multiply-add reads both. A tile of B that is stored with a `flip` keeps them apart.
+
     Example:
         >>> from cutlass_edu.dtypes import F32
         >>> from cutlass_edu.warp import SharedTile
@@ -33,6 +37,11 @@ class SimtWarpTile(WarpTile):
         >>> [warp.accumulators.column(2, register) for register in range(8)]
         [4, 5, 6, 7, 36, 37, 38, 39]
     """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.a.mn_major and self.b.mn_major) or self.a.flip:
+            raise ValueError("outer products need padded tiles, of which only B's may have a flip")
 
     @cached_property
     def least(self) -> tuple[int, int, int]:
@@ -93,7 +102,10 @@ class SimtWarpTile(WarpTile):
     @device_function
     def multiply(self, acc: Any, a: Any, b: Any) -> None:
         """Add their outer product to the sums."""
-        self.thread_tile.multiply(acc, a, b)
+        row = Fragment(len(b), b.dtype)
+        for j in unrolled(len(b)):  # This only renames registers, and costs nothing.
+            row[j] = b[j ^ self.b.flip]
+        self.thread_tile.multiply(acc, a, row)
 
 
 @device_function

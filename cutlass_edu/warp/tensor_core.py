@@ -88,6 +88,8 @@ class TensorCoreWarpTile(WarpTile):
         super().__post_init__()
         if (self.a.element, self.b.element) != (self.mma.a_type, self.mma.b_type):
             raise TypeError(f"{self.mma.name} cannot multiply {self.a.element} by {self.b.element}")
+        if self.a.flip or self.b.flip:
+            raise ValueError("a tile with a flip is for outer products, not for tensor cores")
         if self.a.element.bytes == 1 and (self.a.mn_major or self.b.mn_major):
             raise ValueError(f"tiles of {self.a.element} must be K-major: nothing transposes bytes")
 

@@ -34,8 +34,9 @@ def assemble(kind, warp, types, orders, **options):
     return kind(warp, *copies, **options)
 
 
-def simt(element, orders=K_MAJOR, tile=(32, 32, 8), warps=(2, 1), **options):
-    a, b = (SharedTile.padded(element.accumulator, extent, tile[2]) for extent in tile[:2])
+def simt(element, orders=K_MAJOR, tile=(32, 32, 8), warps=(2, 1), flip=1, **options):
+    a = SharedTile.padded(element.accumulator, tile[0], tile[2])
+    b = SharedTile.padded(element.accumulator, tile[1], tile[2], flip)
     warp = SimtWarpTile(a, b, warps)
     return assemble(DoubleBufferedMainloop, warp, (element, element), orders, **options)
 
@@ -88,9 +89,9 @@ def check(loop, backend, shapes=None):
 
 
 @pytest.mark.parametrize("orders", ORDERS)
-@pytest.mark.parametrize("element", [F32, F64])
-def test_outer_products_in_every_order(backend, element, orders):
-    check(simt(element, orders), backend)
+@pytest.mark.parametrize(("element", "flip"), [(F32, 1), (F64, 0)])
+def test_outer_products_in_every_order(backend, element, flip, orders):
+    check(simt(element, orders, flip=flip), backend)
 
 
 @pytest.mark.parametrize("element", [F16, BF16, E4M3, E5M2, S8, U8])
