@@ -50,6 +50,7 @@ class QueuedBatch:
         self.calls = 1
         self.host_seconds = 200e-6  # of one call; a first guess, which every run corrects
         self.gpu_seconds = 0.0
+        self.kept_ahead = False  # whether the host has ever finished queueing before the GPU
         self.contender(*next(self.rotation))  # compiles, so it is never timed
         _hold_stream(0)
 
@@ -66,13 +67,15 @@ class QueuedBatch:
 
     def run(self) -> float:
         """Run one batch, and return the seconds that a call took on the GPU."""
-        _hold_stream(self._head_start())
+        head_start = self._head_start()
+        _hold_stream(head_start)
         self.gpu_seconds = _seconds_between_events(self.launch) / self.calls
+        self.kept_ahead |= self.host_seconds < head_start / self.calls + 0.9 * self.gpu_seconds
         return self.gpu_seconds
 
     def _head_start(self) -> float:
         """How long the GPU must wait so as never to catch up with the host."""
-        host = 2 * min(self.host_seconds, 1e-3)  # a slower call is one that synchronises
+        host = 2 * min(self.host_seconds, 10e-3)  # a slower call is one that synchronises
         return 200e-6 + host + (self.calls - 1) * max(0.0, host - self.gpu_seconds)
 
 
@@ -112,6 +115,7 @@ class GraphBatch(QueuedBatch):
             super().launch()
         else:
             self.graph.replay()
+            self.host_seconds = 0.0
 
     def _head_start(self) -> float:
         return super()._head_start() if self.graph is None else 300e-6

@@ -6,6 +6,7 @@ import math
 import os
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -133,6 +134,12 @@ def race(
         timings = take_turns(batches, turns)
         if max(timing.spread for timing in timings) > NOISY_SPREAD:
             timings = take_turns(batches, turns)  # something else was using the GPU
+    for name, batch in zip(contenders, batches, strict=True):
+        if not batch.kept_ahead:
+            message = (
+                f"{name!r} waits for the GPU or is slow to launch, so its time is partly Python's"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
     return dict(zip(contenders, timings, strict=True))
 
 
@@ -142,7 +149,7 @@ def _fit(batch: QueuedBatch, seconds: float, rounds: int) -> int:
     if one_call < seconds / rounds:
         one_call = min(one_call, batch.run())
     calls = int(seconds / max(one_call, 1e-6))
-    most = min(MOST_CALLS, max(int(MOST_HOST_SECONDS / batch.host_seconds), 10))
+    most = min(MOST_CALLS, max(int(MOST_HOST_SECONDS / max(batch.host_seconds, 1e-6)), 10))
     batch.resize(min(max(calls // rounds, 1), most))
     return min(rounds, max(calls, 3 if one_call < STEADY_SECONDS else 1))
 

@@ -60,6 +60,16 @@ def test_a_race_has_samples_for_everyone():
 
 
 @pytest.mark.gpu
+def test_a_contender_that_waits_for_the_gpu_is_pointed_out():
+    def impatient(a, b, d):
+        tiled.gemm(a, b, d)
+        cuda.synchronize()
+
+    with pytest.warns(RuntimeWarning, match="'impatient' waits for the GPU"):
+        timing.race_cublas({"impatient": impatient}, (64, 64, 64), "f32", rounds=2)
+
+
+@pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:.*Grid size")
 def test_numbas_own_launcher_meets_every_set_of_operands():
     @cuda.jit
