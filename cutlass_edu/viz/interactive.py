@@ -179,7 +179,9 @@ class Interactive:
         if len(self.frames) == 1:
             return ""
         control = {"type": "range", "min": 0, "max": len(self.frames) - 1, "value": self.start}
-        slider = _element("input", {**control, "autocomplete": "off", "oninput": ON_SLIDE})
+        control |= {"autocomplete": "off", "oninput": ON_SLIDE}
+        # Without this, JupyterLab takes the arrow keys for itself.
+        slider = _element("input", {**control, "data-lm-suppress-shortcuts": "true"})
         shown = _element("output", {}, html.escape(list(self.frames)[self.start]))
         return _element("label", {}, html.escape(self.slider) + slider + shown)
 
