@@ -13,6 +13,7 @@ from cutlass_edu.ladder.rung02_coalesced import coalesced
 from cutlass_edu.ladder.rung03_tiled import tiled
 from cutlass_edu.ladder.rung04_register_tiles import register_tiles
 from cutlass_edu.ladder.rung06_tensor_cores import tensor_cores
+from cutlass_edu.ladder.rung08_wgmma import wgmma
 
 __all__ = [
     "RUNGS",
@@ -26,6 +27,7 @@ __all__ = [
     "specialised",
     "tensor_cores",
     "tiled",
+    "wgmma",
 ]
 
 RUNGS = (
@@ -36,6 +38,7 @@ RUNGS = (
     ffma,
     tensor_cores,
     multistage,
+    wgmma,
     specialised,
     persistent,
 )
