@@ -75,8 +75,11 @@ def registers(loop: Mainloop) -> int:
     return (sums + fragments + held) // 4 + _OTHER_REGISTERS
 
 
-def fitted(loop: Mainloop, config: GemmConfig, backend: Backend) -> Mainloop:
-    """Ask for as many blocks on each multiprocessor as fit, or say why not even one does."""
+def fitted(loop: Mainloop, config: GemmConfig, backend: Backend, slack: int = 16) -> Mainloop:
+    """Ask for as many blocks on each multiprocessor as fit, or say why not even one does.
+
+    Another block is not worth a spill, so each thread is left `slack` registers over the estimate.
+    """
     threads, needed = loop.accumulators.threads, registers(loop)
     if loop.shared_bytes > backend.shared_bytes_per_block:
         raise ValueError(
@@ -89,7 +92,7 @@ def fitted(loop: Mainloop, config: GemmConfig, backend: Backend) -> Mainloop:
         raise ValueError(f"{config} needs {needed} registers a thread, and can have {available}")
     reserved = RESERVED_SHARED_BYTES if backend.sm >= 80 else 0
     blocks = min(
-        REGISTERS_PER_SM // (threads * needed),
+        REGISTERS_PER_SM // (threads * min(needed + slack, MOST_REGISTERS)),
         backend.shared_bytes_per_sm // (loop.shared_bytes + reserved),
         backend.threads_per_sm // threads,
         _MOST_BLOCKS,

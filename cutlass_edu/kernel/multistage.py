@@ -3,8 +3,10 @@
 sm_75 has no ``cp.async``, so there the same warp tile runs in the double-buffered mainloop.
 """
 
+import math
+
 from cutlass_edu.arch.mma import Mma, mma_table
-from cutlass_edu.dtypes import F64, ElementType
+from cutlass_edu.dtypes import ElementType
 from cutlass_edu.kernel import fitting
 from cutlass_edu.kernel.config import GemmConfig
 from cutlass_edu.kernel.problem import Problem
@@ -18,6 +20,8 @@ from cutlass_edu.warp.tensor_core import STRIP_ROWS
 _SUM_BYTES = 512  # Half of a thread's registers.
 _STEP_BYTES = 32  # A deeper instruction is no faster, and its fragments take more registers.
 _USUAL_STAGES = 4
+_MOST_THREADS = 256
+_SHAPES = [(128, 256), (128, 128), (64, 128), (64, 64), (32, 32), (16, 64)]
 
 
 def instruction_for(a_type: ElementType, b_type: ElementType, backend: Backend) -> Mma | None:
@@ -44,18 +48,25 @@ def can_read(view: View, element: ElementType, backend: Backend | None = None) -
 
 def candidates(problem: Problem, backend: Backend) -> list[GemmConfig]:
     """A few good tiles, the best for large problems first."""
-    if problem.a_type is F64 or fitting.promotes(problem):  # Twice the registers for each sum.
-        shapes = [(128, 128), (64, 128), (64, 64), (32, 32), (16, 64)]
-    else:
-        shapes = [(128, 256), (128, 128), (64, 128), (64, 64), (16, 64)]
-    configs = []
-    for m, n in shapes:
+    largest, configs = _most_sums(problem, backend) * _MOST_THREADS, []
+    for m, n in (shape for shape in _SHAPES if math.prod(shape) <= largest):
         # Rows of 128 bytes need half as many barriers, if there is room for three stages of them.
         is_deep = backend.sm >= 80 and 3 * (m + n) * 128 <= backend.shared_bytes_per_block
-        row_bytes = 128 if is_deep or m < 32 else 64
+        row_bytes = 128 if (is_deep and not _is_emulated(problem, backend)) or m < 32 else 64
         tile = m, n, row_bytes // problem.a_type.bytes
         configs.append(GemmConfig("multistage", tile, _stages((m + n) * row_bytes, backend)))
     return configs
+
+
+def _most_sums(problem: Problem, backend: Backend) -> int:
+    """How many sums a thread has room for."""
+    sums = _SUM_BYTES // problem.a_type.accumulator.bytes // (1 + fitting.promotes(problem))
+    return sums // 2 if _is_emulated(problem, backend) else sums
+
+
+def _is_emulated(problem: Problem, backend: Backend) -> bool:
+    """Whether the assembler turns fp8 ``mma.sync`` into f16 ones, which takes many registers."""
+    return problem.a_type.is_fp8 and backend.sm in (90, 100)
 
 
 def _stages(stage_bytes: int, backend: Backend) -> int:
@@ -75,12 +86,11 @@ def mainloop(config: GemmConfig, problem: Problem, backend: Backend) -> Mainloop
     if mma is None:
         raise ValueError(f"the {backend} has no mma.sync of {problem.a_type} by {problem.b_type}")
     (m, n, k), promotes = config.tile, fitting.promotes(problem)
-    most_sums = _SUM_BYTES // mma.accumulator.bytes // (1 + promotes)
-    warps = fitting.warps_of(config, most_sums, least=(STRIP_ROWS, mma.shape[1]))
+    warps = fitting.warps_of(config, _most_sums(problem, backend), least=(STRIP_ROWS, mma.shape[1]))
     a = SharedTile.swizzled(mma.a_type, m, k, fitting.is_mn_major(problem.a))
     b = SharedTile.swizzled(mma.b_type, n, k, fitting.is_mn_major(problem.b))
     warp = TensorCoreWarpTile(a, b, warps, mma)
     stages = config.stages or _stages(a.nbytes + b.nbytes, backend)
     kind = MultistageMainloop if backend.sm >= 80 else DoubleBufferedMainloop
     loop = kind(warp, *fitting.tile_copies(warp, problem), stages, promotes=promotes)
-    return fitting.fitted(loop, config, backend)
+    return fitting.fitted(loop, config, backend, 128 if _is_emulated(problem, backend) else 16)

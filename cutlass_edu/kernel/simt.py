@@ -15,8 +15,6 @@ from cutlass_edu.threadblock import DoubleBufferedMainloop, Mainloop
 from cutlass_edu.warp import SharedTile, SimtWarpTile
 from cutlass_edu.warp.simt import LANES_M, LANES_N
 
-_SUM_BYTES = 512  # Half of a thread's registers.
-
 
 def supports(a_type: ElementType, b_type: ElementType, backend: Backend) -> bool:
     """Whether the two types are summed in the same one. The GPU makes no difference."""
@@ -41,7 +39,7 @@ def mainloop(config: GemmConfig, problem: Problem, backend: Backend) -> Mainloop
     """Build the mainloop, or say why this configuration cannot work."""
     (m, n, k), element = config.tile, problem.a_type.accumulator
     promotes, run = fitting.promotes(problem), VECTOR_BYTES // element.bytes
-    most_sums = _SUM_BYTES // element.bytes // (1 + promotes)
+    most_sums = 32 if element is F64 else 64 if promotes else 128
     warps = fitting.warps_of(config, most_sums, least=(LANES_M * run, LANES_N * run))
     flip = int(element is not F64)  # An f64 takes a register in each bank.
     a, b = SharedTile.padded(element, m, k), SharedTile.padded(element, n, k, flip)

@@ -1,6 +1,6 @@
 """Copying a tile from global to shared memory, with all the threads of a block."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -126,10 +126,11 @@ class TileCopy(Part):
     def target(self) -> Partition:
         """Maps (thread, access) to its first element's place in shared memory."""
         extent = self.tile.extent
-        return self.tile.partition(self._spread(*((extent, 1) if self.mn_major else (1, extent))))
+        places = self.tile.partition(self._spread(*((extent, 1) if self.mn_major else (1, extent))))
+        return replace(places, flip=self.tile.flip) if self.transposes else places
 
     @cached_property
-    def widen(self) -> Converter:
+    def converter(self) -> Converter:
         """From the type in global memory to the one in shared."""
         return Converter(self.element, self.tile.element)
 
@@ -178,19 +179,23 @@ class TileCopy(Part):
     @device_function
     def stash(self, stages: Any, stage: int, held: Any) -> None:
         """Store what `fetch` loaded. Other threads can read it after a barrier."""
-        thread, flip = cuda.threadIdx.x, self.tile.flip
         vector = Fragment(self.width, self.tile.element)
         for i in unrolled(self.accesses):
+            self.widen(vector, held[i])
+            first = self.target(cuda.threadIdx.x, i)
             if self.transposes:
-                self.widen.fragment(vector, held[i])
-                first = (self.target(thread, 0) ^ flip) + self.target(0, i)
                 for j in unrolled(self.width):
                     place = first + self.tile.layout(0, j)
                     arch.shared_store(stages, (stage, place), vector.reshape(self.width, 1)[j])
             else:
-                for j in unrolled(self.width):
-                    vector[j ^ flip] = self.widen(held[i, j])
-                arch.shared_store(stages, (stage, self.target(thread, i)), vector)
+                arch.shared_store(stages, (stage, first), vector)
+
+    @device_function
+    def widen(self, vector: Any, loaded: Any) -> None:
+        """Convert a vector to the tile's type, and flip it if it lies along a row of the tile."""
+        flip = 0 if self.transposes else self.tile.flip
+        for j in unrolled(self.width):
+            vector[j ^ flip] = self.converter(loaded[j])
 
     @device_function
     def start(

@@ -22,17 +22,19 @@ class Partition(IndexFunction):
 
     It equals ``swizzle(layout(thread, access))``. But the compiler cannot see through the XOR, and
     would keep every address in a register of its own. So whole periods of the swizzle's pattern
-    are added afterwards, where they become constants inside the instructions.
+    are added afterwards, where they become constants inside the instructions. `flip` is for
+    accesses to single elements of a `SharedTile` that has one.
     """
 
     layout: Layout
     swizzle: Swizzle
+    flip: int = 0
 
     def __call__(self, thread: Any, access: Any) -> Any:
         """Find the offset, in elements."""
         period = 2 ** (self.swizzle.bits + self.swizzle.base + self.swizzle.shift)
         mine, step = self.layout.modes[0](thread), self.layout.modes[1](access)
-        return self.swizzle(mine + step % period) + step // period * period
+        return (self.swizzle(mine + step % period) ^ self.flip) + step // period * period
 
 
 @dataclass(frozen=True)
