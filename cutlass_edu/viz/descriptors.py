@@ -113,14 +113,14 @@ def _working(reading: Reading, k: int, n: int) -> str:
     start, leading, stride = _fields(reading.descriptor)
     if reading.mn_major:
         name, row, byte = f"B[{k}, {n}:{n + 8}]", k, n % 64 * 2
-        terms = [(n // 64, leading)]
+        terms = [(n // 64, "leading", leading)]
     else:
         name, row, byte, terms = f"B[{k}:{k + 8}, {n}]", n, 2 * k, []
-    terms += [(row // 8, stride), (row % 8, ROW_BYTES)]
-    steps = " + ".join(f"{count}×{size}" for count, size in terms)
-    total = start + sum(count * size for count, size in terms) + byte
+    terms += [(row // 8, "stride", stride), (row % 8, "row", ROW_BYTES)]
+    steps = " + ".join(f"{count} × {word}" for count, word, _ in terms)
+    total = start + sum(count * size for count, _, size in terms) + byte
     found = PIECE_BYTES * reading.pieces[k, n]
-    return f"{name}: {start} + {steps} + {byte} = {total}, swizzled to byte {found}."
+    return f"{name}: start + {steps} + {byte} = {total}, swizzled to byte {found}."
 
 
 def _frame(reading: Reading) -> Canvas:
