@@ -56,10 +56,10 @@ def play(design: str, tiles: int, *, start: float, multiply: float, store: float
     return jobs
 
 
-def _block(axes: Axes, corner: Any, size: Any, colour: str, text: str, **font: Any) -> None:
+def _block(axes: Axes, corner: Any, size: Any, colour: str, text: str, font: int = 9) -> None:
     axes.add_patch(Rectangle(corner, *size, facecolor=colour, edgecolor="white", linewidth=1.5))
     middle = corner[0] + size[0] / 2, corner[1] + size[1] / 2
-    axes.text(*middle, text, ha="center", va="center", **{"fontsize": 9} | font)
+    axes.text(*middle, text, ha="center", va="center", fontsize=font)
     axes.autoscale_view()
 
 
@@ -79,7 +79,7 @@ def designs_picture(designs: Mapping[str, Sequence[Job]]) -> Picture:
                     (job.end - job.start, len(job.consumers)),
                 )
                 text = f"multiply {job.tile}" if job.what == "multiply" else job.what
-                _block(axes, corner, size, COLOURS[job.what], text, fontsize=8)
+                _block(axes, corner, size, COLOURS[job.what], text, font=8)
             for consumer in range(2):
                 axes.text(0, consumer + 0.5, f"warpgroup {consumer} ", ha="right", va="center")
             axes.set(aspect="auto", xlim=(0, max(ends.values())))
