@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 import ml_dtypes
+import numpy as np
 
 from cutlass_edu.dtypes import ElementType
 from cutlass_edu.viz.charts import MARKERS, footnote
@@ -35,7 +36,8 @@ def formats_picture(*elements: ElementType) -> Picture:
             ):
                 cells(axes, (1, bits), lambda *_, c=colour: c, lambda *_, t=letter: t, at=(left, y))
                 left += bits
-            reach = f"{float(facts.smallest_normal):.2g} to {float(facts.max):.{5 if facts.nexp < 8 else 2}g}"
+            least, most = float(facts.smallest_normal), float(facts.max)
+            reach = f"{least:.2g} to {most:.{5 if most < 1e5 else 2}g}"
             axes.text(-0.3, y + 0.5, element.name, ha="right", va="center")
             axes.text(17, y + 0.5, reach, va="center")
             axes.text(25, y + 0.5, f"1 part in {2 ** (facts.nmant + 1)}", va="center")
@@ -63,7 +65,7 @@ def adder_picture(terms: Mapping[str, float], kept: int, below: int = 4) -> Pict
                 for place, bit in enumerate(bits)
             ]
             cells(
-                axes, (1, len(bits)), lambda _, j, f=fills: f[j], lambda _, j, b=bits: b[j],
+                axes, (1, len(bits)), np.array([fills]).item, np.array([bits]).item,
                 at=(0, row), size=9,
             )  # fmt: skip
             counted = value - value % 2.0 ** (top - kept)

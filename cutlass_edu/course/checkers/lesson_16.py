@@ -24,11 +24,11 @@ def _stall(a_value: float, b_value: float) -> float:
 
 
 @exercise("predict")
-def where_it_stalls(with_halves: float, with_one_and_a_half: float) -> str:
+def where_it_stalls(first_sum: float, second_sum: float) -> str:
     """The sum at which a fast accumulator stops growing."""
     for what, answer, b_value in (
-        ("with_halves", with_halves, 0.5),
-        ("with_one_and_a_half", with_one_and_a_half, 1.5),
+        ("first_sum", first_sum, 0.5),
+        ("second_sum", second_sum, 1.5),
     ):
         truth, product = _stall(0.5, b_value), 0.5 * b_value
         slips = {
