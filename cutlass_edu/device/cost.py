@@ -19,29 +19,29 @@ _LINE = 128
 """The bytes in a line of L2."""
 
 # Bytes a cycle, for one multiprocessor while all are busy.
-_FROM_L2 = 67
-_FROM_MEMORY = 10
-_STORING = 34
-_ADDING_SLICES = 15
-_MEETING = 77
+_FROM_L2 = 100
+_FROM_MEMORY = 12
+_STORING = 55
+_ADDING_SLICES = 14
+_MEETING = 99
 
 # Cycles.
-_START = 3300
-_CLUSTER_START = 1500
-_SECOND_KERNEL = 2500
-_PER_SLICE = 48
-_ZEROING = 17000  # The counters' memset, which also keeps launches from overlapping.
-_COPY_START = 190
-_PER_LINE = 0.0964
-_PER_MISSING_LINE = 1.5  # Past an edge.
-_HEAVY_ELEMENT = 0.06
+_START = 3600
+_CLUSTER_START = 1300
+_SECOND_KERNEL = 2600
+_PER_SLICE = 58
+_ZEROING = 15000  # The counters' memset, which also keeps launches from overlapping.
+_COPY_START = 130
+_PER_LINE = 0.0941
+_PER_MISSING_LINE = 0.754  # Past an edge.
+_HEAVY_ELEMENT = 0.03
 
 # Factors.
-_STRADDLING = 2  # On the cost of rows that do not start where lines do.
-_LAST_EPILOGUE = 1.65  # Ping-pong's, which one warpgroup does alone.
-_SHARED_TILE = 1.0  # On the time of warpgroups that multiply at once, and not in turn.
-_DRIFT = 1.02  # On the time of stream-K, whose blocks share less of L2.
-_SHARPNESS = 3.4
+_STRADDLING = 3.5  # On the cost of rows that do not start where lines do.
+_LAST_EPILOGUE = 1.6  # Ping-pong's, which one warpgroup does alone.
+_SHARED_TILE = 1.01  # On the time of warpgroups that multiply at once, and not in turn.
+_DRIFT = 1.05  # On the time of stream-K, whose blocks share less of L2.
+_SHARPNESS = 2.2
 """Two limits hide each other imperfectly, so they are combined by a norm of this order."""
 
 

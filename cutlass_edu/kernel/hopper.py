@@ -91,23 +91,26 @@ def stages_that_fit(config: GemmConfig, stage_bytes: int, backend: Backend) -> i
 
 def candidates(problem: Problem, backend: Backend) -> list[GemmConfig]:
     """The tiles worth trying, the best for large problems first."""
-    shared = [(128, 256), (256, 128), (192, 192), (128, 192)]
-    alternating = [(128, 208), (128, 192), (128, 128)]
-    small = [(128, 128), (128, 96), (128, 64), (64, 128), (64, 96), (64, 64), (64, 48), (64, 32)]
-    if problem.promote and problem.a_type.is_fp8:  # Its partial sums take registers too.
-        shared, alternating = [(256, 128)], []
+    k, pair = TILE_K_BYTES // problem.a_type.bytes, (2, 1)
 
-    def suits(n: int) -> bool:
-        if problem.block_scales:
-            return SCALE_BLOCK % n == 0
-        return n % 32 == 0 or not is_mn_major(problem.b, problem.b_type)  # Or its boxes are slim.
+    def config(
+        m: int, n: int, cluster: tuple[int, int] = (1, 1), pingpong: bool = False
+    ) -> GemmConfig:
+        return GemmConfig("hopper", (m, n, k), cluster=cluster, pingpong=pingpong)
 
-    k = TILE_K_BYTES // problem.a_type.bytes
-    # Large tiles also come in pairs, which share the longer of their two operands.
-    return [
-        GemmConfig("hopper", (m, n, k), cluster=cluster, pingpong=tiles is alternating)
-        for tiles in (shared, alternating, small)
-        for m, n in tiles
-        for cluster in ([(1, 2) if m > n else (2, 1)] if m * n > 128 * 128 else []) + [(1, 1)]
-        if suits(n)
-    ]
+    large = [config(256, 128, (1, 2)), config(256, 128)]
+    if not (problem.promote and problem.a_type.is_fp8):  # Its partial sums need the registers.
+        large = [
+            config(128, 256, pair), config(128, 256), config(256, 128, (1, 2)),
+            config(192, 192, pair), config(192, 192), config(128, 192, pair), config(128, 192),
+            config(128, 208, pair, pingpong=True), config(128, 192, pair, pingpong=True),
+            config(128, 192, pingpong=True),
+        ]  # fmt: skip
+    small = [config(128, 128), config(128, 64), *(config(64, n) for n in (128, 96, 64, 48, 32))]
+    return [found for found in large + small if _suits(found.tile[1], problem)]
+
+
+def _suits(n: int, problem: Problem) -> bool:
+    if problem.block_scales:
+        return SCALE_BLOCK % n == 0
+    return n % 32 == 0 or not is_mn_major(problem.b, problem.b_type)  # Or TMA's boxes are slim.

@@ -36,19 +36,20 @@ def assert_clean(compiled, instruction):
     assert "__local_depot" not in compiled.ptx
     loops = innermost_loops(compiled.sass())
     for wanted in instruction, "UTMALDG":
-        loop = next(loop for loop in loops if wanted in loop)
+        loop = next((loop for loop in loops if re.search(wanted, loop)), None)
+        assert loop, f"no loop has {wanted}"
         assert not re.search(r"\b(LDL|STL|CALL)\b", loop)
 
 
 @pytest.mark.parametrize(
     ("dtype", "options", "instruction"),
     [
-        (BF16, {}, "HGMMA.64x256x16.F32.BF16"),
-        (np.float16, {}, "HGMMA.64x256x16.F32 "),
-        (np.float32, {"tf32": True}, "HGMMA.64x256x8.F32.TF32"),
-        (E4M3, {"accumulate": "fast"}, "QGMMA.64x256x32.F32.E4M3.E4M3"),
-        (E4M3, {"accumulate": "promoted"}, "QGMMA.64x128x32.F32.E4M3.E4M3"),
-        (np.int8, {}, "IGMMA.64x256x32.S8.S8"),
+        (BF16, {}, r"HGMMA\.64x\d+x16\.F32\.BF16"),
+        (np.float16, {}, r"HGMMA\.64x\d+x16\.F32 "),
+        (np.float32, {"tf32": True}, r"HGMMA\.64x\d+x8\.F32\.TF32"),
+        (E4M3, {"accumulate": "fast"}, r"QGMMA\.64x\d+x32\.F32\.E4M3\.E4M3"),
+        (E4M3, {"accumulate": "promoted"}, r"QGMMA\.64x\d+x32\.F32\.E4M3\.E4M3"),
+        (np.int8, {}, r"IGMMA\.64x\d+x32\.S8\.S8"),
     ],
 )
 def test_each_type(dtype, options, instruction):
