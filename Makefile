@@ -14,7 +14,7 @@ INSTALL = $(if $(PYTHON),@"$(PYTHON)" scripts/environment.py "$(VENV)",$(error $
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadgroup
 LESSONS := --nbval-lax --nbval-current-env notebooks
 
-.PHONY: help ladder lab test quick test-all test-environment lint docs check-site contributors
+.PHONY: help ladder lab test quick test-all test-environment lint docs check-site dist contributors
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-13s %s\n", $$1, $$2}'
@@ -54,6 +54,10 @@ docs: ## Build the site into docs/_build/html
 check-site: docs ## Open every page of the site in Chromium, which must be installed
 	$(INSTALL) browser
 	$(BIN)/python scripts/check_site.py docs/_build/html
+
+dist: ## Build the wheel and the sdist into dist/
+	$(INSTALL) dist
+	$(BIN)/python -m build
 
 contributors: ## Bring CONTRIBUTORS.md in step with git's history
 	"$(PYTHON)" scripts/contributors.py

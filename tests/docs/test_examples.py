@@ -38,7 +38,9 @@ def test_docstrings(path):
     name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     result = doctest.testmod(
-        importlib.import_module(name), extraglobs={"np": np, "ce": ce, "__name__": "__main__"}, optionflags=flags
+        importlib.import_module(name),
+        extraglobs={"np": np, "ce": ce, "__name__": "__main__"},
+        optionflags=flags,
     )
     assert result.attempted and not result.failed
 

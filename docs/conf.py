@@ -1,0 +1,52 @@
+"""The site. It builds with no GPU and no network, and reads from a folder."""
+
+import sys
+from pathlib import Path
+
+import cutlass_edu
+
+sys.path.insert(0, str(Path(__file__).parent / "_ext"))
+
+project = html_title = "cutlass-edu"
+copyright = "the cutlass-edu contributors"
+release = cutlass_edu.__version__
+
+extensions = [
+    "myst_nb",
+    "sphinx.ext.napoleon",
+    "sphinx.ext.viewcode",
+    "sphinx_copybutton",
+    # Ours, in _ext/.
+    "api",
+    "lessons",
+    "mathml",
+    "owners",
+]
+exclude_patterns = ["_build"]
+default_role = "py:obj"
+add_module_names = False
+maximum_signature_line_length = 88
+napoleon_use_ivar = True
+toc_object_entries_show_parents = "hide"
+
+myst_enable_extensions = ["deflist", "dollarmath"]
+myst_heading_anchors = 3
+nb_execution_mode = "off"  # The outputs are those saved on a GPU.
+nb_merge_streams = True
+
+html_theme = "furo"
+html_math_renderer = "mathml"
+html_static_path = ["_static"]
+html_css_files = ["site.css"]
+html_copy_source = False
+html_theme_options = {
+    "top_of_page_buttons": [],
+    "light_css_variables": {
+        f"color-brand-{x}": "#0067a1" for x in ("primary", "content", "visited")
+    },
+    "dark_css_variables": {
+        f"color-brand-{x}": "#56b4e9" for x in ("primary", "content", "visited")
+    },
+}
+copybutton_selector = "div:not(.output) > div.highlight pre"
+copybutton_exclude = ".linenos, .gp, .go"
