@@ -49,10 +49,16 @@ def headlines(run: recorded.Recording) -> list[str]:
     """The paragraphs of the README."""
     table, wanted = tables.speed_table(run), [row.work for row in ROWS if row.name in IN_README]
     lines = [[work, peer, ours] for work, peer, _, ours, *_ in table.rows if work in wanted]
+    missed = [
+        f"- {work}: {ours}, against a target of {target}"
+        for work, *_, ours, target, verdict in table.rows + tables.cost_table(run).rows
+        if verdict != tables.MET
+    ]
     return [
         tables.Table(["work", "peer", "our speed over the peer's"], lines).markdown(),
         f"Recorded by `cutlass-edu benchmark` on an {run.machine['gpu']}: untuned `gemm`, normal "
         f"random inputs, short bursts, geometric means over each suite. {tables.tally(run)}",
+        *(["These are not:", "\n".join(missed)] if missed else []),
     ]
 
 
