@@ -111,15 +111,27 @@ def _is_tf32_allowed() -> bool:
     return settings.allow_tf32
 
 
-@torch.library.custom_op("cutlass_edu::matmul", mutates_args=())
-def matmul(a: Tensor, b: Tensor, activation: str | None = None) -> Tensor:  # noqa: D103
+def _operator(function: Callable[..., Tensor]) -> Any:
+    """Make a function a custom operator, and keep the docstring that PyTorch would drop."""
+    made = torch.library.custom_op(f"cutlass_edu::{function.__name__}", function, mutates_args=())
+    made.__doc__ = function.__doc__
+    return made
+
+
+@_operator
+def matmul(a: Tensor, b: Tensor, activation: str | None = None) -> Tensor:
+    """``torch.matmul``, then a fused activation.
+
+    The activation is "relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or a registered name.
+    """
     return _gemm(a, b, activation=None if activation is None else _activation(activation).forward)
 
 
-@torch.library.custom_op("cutlass_edu::linear", mutates_args=())
-def linear(  # noqa: D103
+@_operator
+def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
 ) -> Tensor:
+    """``activation(x @ weight.T + bias)`` in one kernel, with the activations of `matmul`."""
     if weight.ndim != 2:
         raise ValueError(f"weight must be (out_features, in_features), not {tuple(weight.shape)}")
     function = None if activation is None else _activation(activation).forward
@@ -127,16 +139,6 @@ def linear(  # noqa: D103
 
 
 # An operator is an object, which does not keep its function's docstring.
-matmul.__doc__ = """``matmul(a, b, activation=None)``: ``torch.matmul``, then a fused activation.
-
-The activation is "relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or a registered name.
-"""
-linear.__doc__ = """``linear(x, weight, bias=None, activation=None)``: one kernel for a whole layer.
-
-It computes ``activation(x @ weight.T + bias)``, with the activations of `matmul`.
-"""
-
-
 @torch.library.custom_op("cutlass_edu::activation_backward", mutates_args=())
 def _activation_backward(
     a: Tensor, b: Tensor, bias: Tensor | None, activation: str, gradient: Tensor
