@@ -11,7 +11,8 @@ OLDEST_DRIVER = 12000  # As the driver counts: 1000 * major + 10 * minor.
 
 def install_wheels(cuda_major: int | None) -> str:
     """The command that installs the compiler wheels that suit a driver."""
-    return f'pip install --upgrade "cutlass-edu[cu{12 if cuda_major == 12 else 13}]"'
+    # No --upgrade: pip must take the extra from the installed package, which is not on PyPI.
+    return f'pip install "cutlass-edu[cu{12 if cuda_major == 12 else 13}]"'
 
 
 def no_gpu() -> str:
@@ -58,7 +59,7 @@ def wrong_wheels(tool: str, found: str, driver_version: str) -> str:
     """For a tool of a newer major version of CUDA than the driver's."""
     return (
         f"{tool} is from CUDA {found}, but the driver supports only CUDA {driver_version}. Update "
-        "the driver, or make a fresh environment and type: "
+        "the driver, or install cutlass-edu in a fresh environment and then type: "
         + install_wheels(int(driver_version.split(".")[0]))
     )
 

@@ -89,7 +89,7 @@ def test_no_driver_is_no_fault_until_a_gpu_is_asked_for(machine, monkeypatch):
     [
         (FakeDriver(status=803), {}, ["CUDA error 803", "reboot"]),
         (FakeDriver(), {"ptxas": "13.0.88"}, ["13.0.88", "CUDA 12.8", "cutlass-edu[cu12]"]),
-        (FakeDriver(), {"numba-cuda": "0.22.2"}, ["0.22.2", "0.30.4", "pip install --upgrade"]),
+        (FakeDriver(), {"numba-cuda": "0.22.2"}, ["0.22.2", "0.30.4", "cutlass-edu[cu12]"]),
         (FakeDriver(13000), {"numba-cuda": None}, ["needs numba-cuda", "cutlass-edu[cu13]"]),
     ],
     ids=["broken driver", "toolkit newer than driver", "old numba-cuda", "no numba-cuda"],
