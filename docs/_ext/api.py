@@ -85,7 +85,7 @@ def call(thing: Source) -> str:
 def nature(thing: Source) -> str:
     """What a signature does not say: that this is device code, or what a class derives from."""
     if thing.is_class:
-        bases = [f"`{base}`" for base in map(str, thing.bases) if base != "NamedTuple"]
+        bases = [f"`{base}`" for base in map(str, thing.bases) if base not in ("NamedTuple", "ABC")]
         return f"A kind of {' and '.join(bases)}." if bases else ""
     decorators = " ".join(x.callable_path for x in getattr(thing, "decorators", ()))
     found = getattr(arch, thing.name, None) if thing.path.startswith(f"{PACKAGE}.arch.") else None
