@@ -1,6 +1,7 @@
 """``cutlass-edu lab`` and ``cutlass-edu check``."""
 
 import importlib.util
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -28,6 +29,9 @@ def lab(
     copy_only: Annotated[
         bool, typer.Option("--copy-only", help="Copy the notebooks, and do not open them.")
     ] = False,
+    jupyter: Annotated[
+        str, typer.Option(help='Flags for JupyterLab, such as "--no-browser --allow-root".')
+    ] = "",
 ) -> None:
     """Copy the course to a working folder, and open it in JupyterLab."""
     from cutlass_edu.course import classroom
@@ -40,7 +44,13 @@ def lab(
         typer.echo(f"Left {len(kept)} as they were. Delete one to get a fresh copy of it.")
     if not copy_only:
         classroom.trust(copied)
-        command = [sys.executable, "-m", "jupyterlab", min(copied + kept).name]
+        command = [
+            sys.executable,
+            "-m",
+            "jupyterlab",
+            *shlex.split(jupyter),
+            min(copied + kept).name,
+        ]
         raise typer.Exit(subprocess.call(command, cwd=folder))
 
 

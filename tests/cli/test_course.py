@@ -40,10 +40,10 @@ def test_lab_opens_the_first_lesson_among_the_copies(tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
     monkeypatch.setattr("cutlass_edu.cli.course._require", lambda *modules: None)
     monkeypatch.setattr(subprocess, "call", lambda words, cwd: started.append((words, cwd)) or 0)
-    assert command("lab", tmp_path / "work").exit_code == 0
-    assert started == [
-        ([started[0][0][0], "-m", "jupyterlab", "00_start_here.ipynb"], tmp_path / "work")
-    ]
+    assert command("lab", tmp_path / "work", "--jupyter", "--port 8899").exit_code == 0
+    [(words, folder)] = started
+    assert words[1:] == ["-m", "jupyterlab", "--port", "8899", "00_start_here.ipynb"]
+    assert folder == tmp_path / "work"
 
 
 @pytest.mark.slow
