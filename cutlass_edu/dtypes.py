@@ -1,5 +1,6 @@
 """The element types that the kernels know."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,10 +86,8 @@ def element_type(kind: Any) -> ElementType:
         return kind
     name = str(kind).removeprefix("torch.")
     if name not in _BY_NAME and kind is not None:
-        try:
+        with contextlib.suppress(TypeError, ValueError):
             name = np.dtype(kind).name
-        except (TypeError, ValueError):
-            pass
     if name not in _BY_NAME:
         known = ", ".join(t.name for t in ELEMENT_TYPES)
         raise TypeError(f"{name} is not a supported element type; those are {known}")

@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from cutlass_edu import __version__
-from cutlass_edu.cli.doctor import doctor
 from cutlass_edu.cli import benchmark, course, ladder, profile
+from cutlass_edu.cli.doctor import doctor
 
 __all__ = ["main"]
 

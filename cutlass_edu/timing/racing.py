@@ -31,7 +31,7 @@ class Timing:
         samples: Seconds per call, one figure for each round.
 
     >>> timing = Timing((0.0021, 0.0020, 0.0090, 0.0019, 0.0020))
-    >>> timing.seconds, round(timing.spread, 2), timing.tflops(1000, 1000, 1000)
+    >>> timing.seconds, round(timing.spread, 2), round(timing.tflops(1000, 1000, 1000), 2)
     (0.002, 0.05, 1.0)
     """
 
