@@ -28,15 +28,6 @@ def _hold_stream(seconds: float) -> None:
         _doze[1, 1](math.ceil(seconds * 1e6))
 
 
-def _seconds_between_events(work: Callable[[], object]) -> float:
-    start, end = cuda.event(), cuda.event()
-    start.record()
-    work()
-    end.record()
-    end.synchronize()
-    return cuda.event_elapsed_time(start, end) / 1e3
-
-
 class QueuedBatch:
     """Launches on the default stream, queued behind a kernel that sleeps while Python works.
 
@@ -67,10 +58,17 @@ class QueuedBatch:
 
     def run(self) -> float:
         """Run one batch, and return the seconds that a call took on the GPU."""
-        head_start = self._head_start()
-        _hold_stream(head_start)
-        self.gpu_seconds = _seconds_between_events(self.launch) / self.calls
-        self.kept_ahead |= self.host_seconds < head_start / self.calls + 0.9 * self.gpu_seconds
+        start, end = cuda.event(), cuda.event()
+        _hold_stream(self._head_start())
+        start.record()
+        self.launch()
+        end.record()
+        queued = time.perf_counter()
+        end.synchronize()
+        waited = time.perf_counter() - queued
+        seconds = cuda.event_elapsed_time(start, end) / 1e3
+        self.gpu_seconds = seconds / self.calls
+        self.kept_ahead |= waited > seconds or self.host_seconds < 0.9 * self.gpu_seconds
         return self.gpu_seconds
 
     def _head_start(self) -> float:
