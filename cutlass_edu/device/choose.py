@@ -34,7 +34,9 @@ def choose(
     first = problems[0]
     shapes = [problem.shape for problem in problems]
     fusion, straddles = first.fusion, _straddles(first.a) or _straddles(first.b)
-    work = Workload(shapes, first.a_type, fusion.output.bytes, fusion.is_heavy, straddles)
+    work = Workload(
+        shapes, first.a_type, fusion.output.bytes, fusion.is_heavy, straddles, first.promote
+    )
     options = {c: estimate(c, work, backend) for c in candidates(problems, backend, split_k)}
     modest = [config for config in options if options[config].workspace <= MOST_WORKSPACE]
     best = min(modest or options, key=lambda config: options[config].cycles)

@@ -98,7 +98,7 @@ def candidates(problem: Problem, backend: Backend) -> list[GemmConfig]:
     ) -> GemmConfig:
         return GemmConfig("hopper", (m, n, k), cluster=cluster, pingpong=pingpong)
 
-    large = [config(256, 128, (1, 2)), config(256, 128)]
+    large = [config(192, 128, (1, 2)), config(256, 128, (1, 2)), config(256, 128)]
     if not (problem.promote and problem.a_type.is_fp8):  # Its partial sums need the registers.
         large = [
             config(128, 256, pair), config(128, 256), config(256, 128, (1, 2)),
