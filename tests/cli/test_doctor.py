@@ -130,7 +130,10 @@ def test_an_unwritable_cache(machine, monkeypatch, tmp_path):
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    script = "import sys, cutlass_edu; print(*{name.split('.')[0] for name in sys.modules})"
+    script = (
+        "import sys; before = set(sys.modules)\n"  # CUDA 12's wheels import `cuda` at start-up.
+        "import cutlass_edu; print(*{name.split('.')[0] for name in set(sys.modules) - before})"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "cutlass_edu" in loaded
     assert not {"torch", "cupy", "jax", "matplotlib", "numba", "cuda"} & set(loaded)
