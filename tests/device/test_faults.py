@@ -28,7 +28,11 @@ SHIFT = 1
 # The simt family takes the simulator longest, so `make test` leaves its larger cases out.
 LARGER = pytest.mark.parametrize(
     "config",
-    ["hopper", "multistage", pytest.param("simt", marks=pytest.mark.exhaustive)],
+    [
+        pytest.param("hopper", marks=pytest.mark.slow),
+        pytest.param("multistage", marks=pytest.mark.slow),
+        pytest.param("simt", marks=pytest.mark.exhaustive),
+    ],
     indirect=True,
 )
 
