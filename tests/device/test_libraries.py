@@ -81,7 +81,8 @@ def test_a_repeated_call_is_not_looked_at_again_yet_sees_every_change(
         assert torch.equal(ce.gemm(a, b, out=out, alpha=alpha, backend=backend).double(), expected)
 
     x = fresh()
-    check(x, fresh(), fresh())
+    for _ in range(2):  # A process's very first tensor only makes its library known.
+        check(x, fresh(), fresh())
     with monkeypatch.context() as patch:
         patch.delattr(call, "Call")
         check(fresh(), x, fresh())

@@ -87,6 +87,7 @@ KERNELS = {
     "tiled rung": rung(ladder.tiled, (2, 2, 33)),
     "register tiles rung": rung(ladder.register_tiles, (8, 8, 32)),
     "tensor cores rung": rung(ladder.tensor_cores, (128, 128, 128)),
+    "wgmma rung": rung(ladder.wgmma, (128, 128, 320)),
 }  # fmt: skip
 
 
