@@ -49,6 +49,7 @@ def assert_same_with_gradients(actual, expected, inputs, **tolerances):
     torch.testing.assert_close(*gradients, **tolerances)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_linear_and_its_gradients(leaves, name):
     inputs = leaves((2, 3, 4), (6, 4), (6,))
@@ -56,6 +57,7 @@ def test_linear_and_its_gradients(leaves, name):
     assert_same_with_gradients(ours.linear(*inputs, name), expected, inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shapes",
     [

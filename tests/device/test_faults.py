@@ -223,6 +223,7 @@ def test_empty_groups(grouped_gemm, config):
     assert grouped_gemm([ones(0, 8)], [ones(8, 8)], config=config)[0].shape == (0, 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [SMALL["hopper"]], ids=["hopper"])
 @pytest.mark.parametrize("schedule", ["data_parallel", "persistent", "stream_k"])
 @pytest.mark.parametrize("cluster", [(2, 1), (1, 2)], ids=["2x1", "1x2"])

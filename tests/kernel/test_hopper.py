@@ -38,6 +38,7 @@ def few_multiprocessors(backend):
     return replace(ce.runtime.resolve_backend(backend), sm_count=4) if backend == "sim" else backend
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config",
     [
@@ -57,6 +58,7 @@ def test_ragged_shapes_under_each_schedule(config, few_multiprocessors):
     assert_exact(config, (200, 72, 136), few_multiprocessors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orders", ["CC", "FC", "FF"])
 @pytest.mark.parametrize("n", [48, 96, 128])  # MN-major, these take the three swizzles.
 def test_each_memory_order_with_multicast(orders, n, backend):
@@ -75,6 +77,7 @@ def test_each_way_of_storing(columns, out_dtype, backend):
     assert_exact(hopper(64, 64), (20, columns, 16), backend, out_dtype=out_dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "options"),
     [

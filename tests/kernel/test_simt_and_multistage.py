@@ -77,6 +77,7 @@ def test_a_configuration_that_cannot_run_is_refused_with_the_figures(config, sm,
         FAMILIES[config.family].mainloop(config, problem(F16), gpu(sm))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
 @pytest.mark.parametrize(
     ("family", "dtype"),

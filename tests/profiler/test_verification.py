@@ -92,6 +92,7 @@ EPILOGUES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", EPILOGUES, ids=lambda x: f"{x.a.element}-{x.d}-{x.activation}")
 def test_our_kernels_pass_and_a_wrong_alpha_does_not(case):
     trial = Trial(case, Arrays(1))

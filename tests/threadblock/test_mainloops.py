@@ -88,6 +88,7 @@ def check(loop, backend, shapes=None):
         np.testing.assert_array_equal(run(loop, a, b, backend), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orders", ORDERS)
 @pytest.mark.parametrize(("element", "flip"), [(F32, 1), (F64, 0)])
 def test_outer_products_in_every_order(backend, element, flip, orders):
@@ -99,6 +100,7 @@ def test_narrow_types_are_widened(backend, element):
     check(simt(element, (False, True)), backend)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orders", ORDERS)
 @pytest.mark.parametrize(
     "mma",
@@ -123,6 +125,7 @@ def test_turing_needs_no_cp_async(backend, mma, orders):
     check(tensor_core(mma, orders, kind=DoubleBufferedMainloop), f"{backend}:sm_75")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stages", [2, 3, 5])
 def test_k_may_be_shorter_or_longer_than_the_pipeline(backend, stages):
     loop = tensor_core(Mma((16, 8, 16), F16, F16), tile=(16, 16, 32), stages=stages)
