@@ -1,6 +1,7 @@
 """What checkers have in common: inputs, comparisons and the words for a mismatch."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,15 @@ def expect(condition: object, message: str) -> None:
     """Reject the answer with a message, unless the condition holds."""
     if not condition:
         raise WrongAnswerError(message)
+
+
+@contextlib.contextmanager
+def trying(case: str) -> Iterator[None]:
+    """Say which of several cases it was that a wrong answer or a kernel's fault came from."""
+    try:
+        yield
+    except (WrongAnswerError, sim.KernelError) as fault:
+        raise WrongAnswerError(f"With {case}:\n{fault}") from fault
 
 
 def expect_prediction(
@@ -81,9 +91,7 @@ def expect_gemm(
     a, b = small_integers(m, k, dtype=dtype), small_integers(k, n, dtype=dtype, seed=1)
     d = unwritten(m, n, dtype=dtype)
     exact = a.astype(np.float64) @ b.astype(np.float64)
-    try:
+    with trying(f"M, N, K = {m}, {n}, {k}"):
         report = sim.run(kernel, grid, block, a, b, d, **options)
         expect_equal(d, exact, owner=owner)
-    except (WrongAnswerError, sim.KernelError) as fault:
-        raise WrongAnswerError(f"With M, N, K = {m}, {n}, {k}:\n{fault}") from fault
     return report

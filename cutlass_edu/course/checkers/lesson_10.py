@@ -8,12 +8,13 @@ import numpy as np
 from numba import cuda
 
 from cutlass_edu import arch, sim
-from cutlass_edu.course.exercises import WrongAnswerError, exercise
+from cutlass_edu.course.exercises import exercise
 from cutlass_edu.course.judging import (
     expect,
     expect_equal,
     expect_prediction,
     small_integers,
+    trying,
     unwritten,
 )
 from cutlass_edu.dtypes import F16, F32
@@ -105,10 +106,8 @@ def the_last_tile(kernel: Any) -> str:
     """A pipeline that drains safely, and keeps two copies in flight."""
     for rows in (5, 1, 12):
         x, sums = small_integers(rows, 128), unwritten(32)
-        try:
+        with trying(f"len(x) = {rows}"):
             report = sim.run(kernel, 1, 32, x, sums, shared_bytes=3 * x[0].nbytes)
-        except sim.KernelError as fault:
-            raise WrongAnswerError(f"With len(x) = {rows}:\n{fault}") from fault
         expect_equal(sums, x.sum(axis=0)[:32], "sums", owner=lambda lane: f"lane {lane}")
     expect(any(s.kind == "copy" for s in report.timeline), "Right, but it no longer uses cp.async.")
     latencies = max(span.end for span in report.timeline) / COPY_LATENCY

@@ -8,12 +8,13 @@ from numba import cuda, uint64
 
 from cutlass_edu import arch, sim
 from cutlass_edu.arch import TensorMap
-from cutlass_edu.course.exercises import WrongAnswerError, exercise
+from cutlass_edu.course.exercises import exercise
 from cutlass_edu.course.judging import (
     expect,
     expect_equal,
     expect_prediction,
     small_integers,
+    trying,
     unwritten,
 )
 from cutlass_edu.dtypes import F16
@@ -100,11 +101,9 @@ def the_second_lap(kernel: Any) -> str:
     """A ring that can go round any number of times."""
     for rows in (2, 3, 12):
         x, sums = small_integers(rows, 64), unwritten(64)
-        try:
+        with trying(f"{rows} rows"):
             x_map = TensorMap(x, (1, 64), swizzle=0)
             report = sim.run(kernel, 1, 64, x_map, rows, sums, shared_bytes=640)
-        except sim.KernelError as fault:
-            raise WrongAnswerError(f"With {rows} rows:\n{fault}") from fault
         expect_equal(sums, x.sum(axis=0), "sums", owner=lambda t: f"thread {t}")
     expect(
         max(span.end for span in report.timeline) < 0.75 * rows * COPY_LATENCY,

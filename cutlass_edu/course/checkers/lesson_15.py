@@ -7,8 +7,14 @@ from numba import cuda, uint64
 
 from cutlass_edu import arch, sim
 from cutlass_edu.arch import TensorMap
-from cutlass_edu.course.exercises import WrongAnswerError, exercise
-from cutlass_edu.course.judging import expect_equal, expect_prediction, small_integers, unwritten
+from cutlass_edu.course.exercises import exercise
+from cutlass_edu.course.judging import (
+    expect_equal,
+    expect_prediction,
+    small_integers,
+    trying,
+    unwritten,
+)
 from cutlass_edu.dtypes import F16, F32
 from cutlass_edu.ladder.rung08_wgmma import DEPTH, TILE, TILE_BYTES, fill_stage
 from cutlass_edu.thread import Fragment
@@ -41,11 +47,9 @@ def a_fresh_start(consume_tiles: Any) -> str:
         a, bt = (small_integers(rows, k_tiles * DEPTH, dtype=np.float16) for rows in (4, 16))
         maps = TensorMap(a, (TILE, DEPTH)), TensorMap(bt, (columns, DEPTH))
         d = unwritten(len(a), len(bt), dtype=np.float16)
-        try:
+        with trying(f"2 stages and {k_tiles} K tiles"):
             sim.run(gemm, 1, 160, maps, d, k_tiles, shared_bytes=pipeline.shared_bytes)
             expect_equal(d, a.astype(np.float32) @ bt.T, owner=lambda _, n: f"tile {n // columns}")
-        except (WrongAnswerError, sim.KernelError) as fault:
-            raise WrongAnswerError(f"With 2 stages and {k_tiles} K tiles:\n{fault}") from fault
     return "Test a persistent kernel with a K that is not a whole number of laps."
 
 

@@ -6,8 +6,14 @@ from typing import Any
 import numpy as np
 
 from cutlass_edu.arch.tensor_core import multiply_accumulate
-from cutlass_edu.course.exercises import WrongAnswerError, exercise
-from cutlass_edu.course.judging import expect, expect_equal, expect_prediction, small_integers
+from cutlass_edu.course.exercises import exercise
+from cutlass_edu.course.judging import (
+    expect,
+    expect_equal,
+    expect_prediction,
+    small_integers,
+    trying,
+)
 from cutlass_edu.dtypes import E4M3
 from cutlass_edu.threadblock.promoting import SCALE_BLOCK
 
@@ -54,11 +60,9 @@ def scales_in_the_mainloop(scaled_product: Callable[..., np.ndarray]) -> str:
         b_scales = 3.0 + np.arange(k_tiles)[:, None]
         a = a8.astype(float) * a_scales.repeat(SCALE_BLOCK, axis=1)
         b = b8.astype(float) * b_scales.repeat(SCALE_BLOCK, axis=0)
-        try:
+        with trying(f"K = {k}"):
             d = scaled_product(a8, b8, a_scales, b_scales)
             expect_equal(d, a @ b, "acc", owner=lambda row, _: f"the scales of A's row {row}")
-        except WrongAnswerError as fault:
-            raise WrongAnswerError(f"With K = {k}:\n{fault}") from fault
     return "Since we promote anyway, block scales cost almost nothing more."
 
 
@@ -82,10 +86,8 @@ def half_the_additions(mainloop: Any) -> str:
         k, acc = k_tiles * SCALE_BLOCK, np.zeros(4, np.float32)
         a, b = small_integers(2, k, dtype=E4M3.numpy), small_integers(k, 2, dtype=E4M3.numpy)
         mainloop(_Multiplier(), acc, (a, b), k_tiles)
-        try:
+        with trying(f"k_tiles = {k_tiles}"):
             expect_equal(acc, (a.astype(float) @ b.astype(float)).ravel(), "acc")
-        except WrongAnswerError as fault:
-            raise WrongAnswerError(f"With k_tiles = {k_tiles}:\n{fault}") from fault
     k_tiles, acc = 130, np.zeros(4, np.float32)
     ones = np.ones((2, k_tiles * SCALE_BLOCK), E4M3.numpy)
     mainloop(_Multiplier(), acc, (ones, ones.T), k_tiles)
