@@ -3,7 +3,7 @@
 Such a cell, or a ``python`` block in the prose, starts with a line that names a file and
 definitions in it. The rest of the cell is those definitions::
 
-    # Source: cutlass_edu/ladder/rung03_tiled.py (TILE, tiled_gemm)
+    # Source: cutlass_edu/ladder/rung03_tiled.py (TILE, tiled_kernel)
 """
 
 import ast

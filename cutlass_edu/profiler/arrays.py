@@ -13,9 +13,7 @@ from cutlass_edu.profiler.case import Case, Matrix, Operands, in_order
 from cutlass_edu.runtime.arrays import Shape
 from cutlass_edu.runtime.backend import Backend
 from cutlass_edu.runtime.elementwise import host_array
-from cutlass_edu.timing.yardstick import cublas_library, on_device
-
-MOST_OPERAND_SETS = 64
+from cutlass_edu.timing.yardstick import MOST_OPERAND_SETS, cublas_library, on_device
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Measurements recorded on a real GPU, for machines that have none.
 
-Each file here was written by a run with ``CUTLASS_EDU_RECORD`` set to a folder. A ``.json`` holds
-timings and names their machine; a ``.json.gz`` holds a kernel's code and names its compiler.
+The ladder's and the benchmark's files were written by their commands' ``--record``, and a lesson's
+by running it with ``CUTLASS_EDU_RECORD`` set to a folder. A ``.json`` holds timings and names their
+machine; a ``.json.gz`` holds a kernel's code and names its compiler.
 """
 
 import datetime

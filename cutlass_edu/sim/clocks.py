@@ -32,10 +32,8 @@ class Clock:
         self.epochs = epochs
         self.number = -1  # Its place in the trace, once an access has been made under it.
         self._serial = next(_serials)
-        self._covers = {
-            self._serial,
-            *(clock._serial for clock in covers),
-        }  # Known to know no more.
+        # The clocks that are known to know no more than this one.
+        self._covers = {self._serial, *(clock._serial for clock in covers)}
         self._joined: tuple[Clock, Clock] | None = None
         self._fenced: Clock | None = None
 

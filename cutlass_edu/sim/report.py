@@ -154,17 +154,10 @@ class Report(Counts):
         names = [name for name in _COLUMNS if getattr(self, name)]
         if self.shared_load_wavefronts and not self.bank_conflicts:
             names = [name for name in _COLUMNS if name in names or name == "bank_conflicts"]
-        rows = [
-            [
-                each.place,
-                each.source,
-                *(
-                    f"{getattr(each, name) or '':{',' * bool(getattr(each, name))}}"
-                    for name in names
-                ),
-            ]
-            for each in self.lines
-        ]
+        rows = []
+        for each in self.lines:
+            counts = (getattr(each, name) for name in names)
+            rows.append([each.place, each.source, *(f"{n:,}" if n else "" for n in counts)])
         rows.append(["total", "", *(f"{getattr(self, name):,}" for name in names)])
         return [("", "line"), ("", ""), *(_COLUMNS[name] for name in names)], rows
 
