@@ -91,7 +91,7 @@ def _of_zeros(problem: Problem, example: Problem | None, allocate: Allocate) -> 
     size = problem.a.itemsize
 
     def zeros(extent: int, like: View | None) -> View:
-        along_mn = like is not None and not like.has_aligned_rows(16) and like.strides[1] == size
+        along_mn = like is not None and not like.has_aligned_rows(16)  # A group has one order.
         row = workspace_array(
             allocate, (extent + 16 if along_mn else 16,), problem.a.dtype, zeroed=True
         )

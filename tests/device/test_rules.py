@@ -136,6 +136,15 @@ def test_groups_take_the_same_options(grouped_gemm, integers):
         assert_array_equal(d, np.maximum((i + 1) * rows[i][:, None] * a[i] @ b[i] + bias[i], 0))
 
 
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_an_empty_sum_beside_a_strided_row_and_column(integers, arch):
+    a, b = integers(16, 8)[:, :1].T, integers(16, 8)[:, :1]
+    empty = integers(5, 0), integers(0, 8)
+    dot, zeros = ce.grouped_gemm([a, empty[0]], [b, empty[1]], backend=f"sim:{arch}")
+    assert_array_equal(dot, a @ b)
+    assert_array_equal(zeros, np.zeros((5, 8)))
+
+
 def test_groups_that_differ_in_their_epilogues(grouped_gemm, integers):
     a, b, c = integers(3, 8), integers(8, 4), integers(3, 4)
     with_c, without = grouped_gemm([a, a], [b, b], [c, None])
