@@ -138,7 +138,6 @@ def linear(
     return _gemm(x, weight.t(), bias=bias, activation=function)
 
 
-# An operator is an object, which does not keep its function's docstring.
 @torch.library.custom_op("cutlass_edu::activation_backward", mutates_args=())
 def _activation_backward(
     a: Tensor, b: Tensor, bias: Tensor | None, activation: str, gradient: Tensor
@@ -229,9 +228,9 @@ def _under_autocast(operator: Any, device: str) -> Callable[..., Tensor]:
 
 
 _AUTOCAST = torch.library.Library("cutlass_edu", "IMPL")
-for _name, _operator in ("matmul", matmul), ("linear", linear):
+for _name, _op in ("matmul", matmul), ("linear", linear):
     for _device in "cpu", "cuda":
-        _AUTOCAST.impl(_name, _under_autocast(_operator, _device), f"Autocast{_device.upper()}")
+        _AUTOCAST.impl(_name, _under_autocast(_op, _device), f"Autocast{_device.upper()}")
 
 
 class Linear(nn.Linear):

@@ -13,8 +13,6 @@ import numpy as np
 from cutlass_edu.arch.rounding import fused_f64
 from cutlass_edu.dtypes import F16, F64, TF32, ElementType
 
-__all__ = ["multiply_accumulate"]
-
 _TF32_BITS = np.uint32(0xFFFFE000)
 _NAN = np.uint32(0x7FFFFFFF).view(np.float32)
 _ZERO_EXPONENT = -1000  # So low that a zero never leads the alignment.

@@ -87,6 +87,8 @@ def gemm(
 def grouped_gemm(a: Sequence[Any], b: Sequence[Any], c: Any = None, **keywords: Any) -> list[Any]:
     """Compute several products of different shapes, and the same types, in one launch.
 
+    If their epilogues differ in kind, as when only some have a bias, each kind gets a launch.
+
     Args:
         a: A list of arrays.
         b: A list of as many.

@@ -3,7 +3,7 @@
 A block's pace is set by the slowest of its multiplier, its copies and its share of L2; a kernel's
 by its busiest multiprocessor or by device memory. The constants are a least-squares fit to an
 H100's times for every candidate on about a hundred bf16 shapes, most of them drawn at random.
-They serve for other types and GPUs because only their ratios matter.
+Other types, families and GPUs reuse them; `_multiply` holds the rate of each family.
 """
 
 import math

@@ -10,11 +10,12 @@ import numpy as np
 from cutlass_edu.device import tuning
 from cutlass_edu.device.choose import choose
 from cutlass_edu.device.options import Options
-from cutlass_edu.device.product import MAX_EXTENT, SCALE_BLOCK, Product
+from cutlass_edu.device.product import MAX_EXTENT, Product, block_scale_shapes
 from cutlass_edu.device.program import Program
 from cutlass_edu.device.repack import copy_launches, padded_pitch, repack_launches, widen_launch
 from cutlass_edu.epilogue.fusion import fuse
-from cutlass_edu.kernel import GemmConfig, Problem, build_launches, can_read
+from cutlass_edu.kernel import GemmConfig, Problem
+from cutlass_edu.kernel.assembly import build_launches, can_read
 from cutlass_edu.runtime.arrays import Shape, View, kernel_dtype, row_major_strides
 from cutlass_edu.runtime.backend import Backend
 from cutlass_edu.runtime.fingerprint import fingerprint
@@ -117,9 +118,7 @@ class Planner:
 
     def _block_scales(self, product: Product) -> tuple[View, View]:
         (m, k), n = product.a.shape[-2:], product.b.shape[-2]
-        blocks = -(-k // SCALE_BLOCK)
-        shapes = (m, blocks), (blocks, -(-n // SCALE_BLOCK))
-        scales = []
+        shapes, scales = block_scale_shapes(m, n, k), []
         for side, scale, shape in zip("ab", product.block_scales, shapes, strict=True):
             if scale is None:
                 scale = self.program.constant(np.float32(1)).restride(shape, (0, 0))

@@ -9,9 +9,10 @@ import numpy as np
 from cutlass_edu.device.options import Operands, Options
 from cutlass_edu.dtypes import BF16, ELEMENT_TYPES, F32, S32, TF32, ElementType, element_type
 from cutlass_edu.epilogue.fusion import functor_for
+from cutlass_edu.kernel.division import ceil_div
 from cutlass_edu.runtime.arrays import Shape, View
+from cutlass_edu.threadblock.promoting import SCALE_BLOCK
 
-SCALE_BLOCK = 128
 MAX_EXTENT = 2**31 - 1
 
 _TYPES = {kind.numpy: kind for kind in ELEMENT_TYPES if kind != TF32}
@@ -89,8 +90,7 @@ def check_product(given: Operands, options: Options) -> Product:
                 f"not {given.bias.shape}"
             )
 
-    blocks = -(-given.a.shape[-1] // SCALE_BLOCK)
-    block_shapes = (a.shape[-2], blocks), (blocks, -(-b.shape[-2] // SCALE_BLOCK))
+    block_shapes = block_scale_shapes(a.shape[-2], b.shape[-2], given.a.shape[-1])
     block_scales: list[View | None] = [None, None]
     for side, name in enumerate(("scale_a", "scale_b")):
         scale = getattr(given, name)
@@ -109,6 +109,12 @@ def check_product(given: Operands, options: Options) -> Product:
     fused = {name: operand for name, operand in fused.items() if operand is not None}
     scales = block_scales[0], block_scales[1]
     return Product(a, b, shape, a_type, b_type, functor, fused, scales, matrix_axes)
+
+
+def block_scale_shapes(m: int, n: int, k: int) -> tuple[Shape, Shape]:
+    """The shapes of A's and of B's block scales."""
+    blocks = ceil_div(k, SCALE_BLOCK)
+    return (m, blocks), (blocks, ceil_div(n, SCALE_BLOCK))
 
 
 def _input_types(a: View, b: View, options: Options) -> tuple[ElementType, ElementType]:

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from cutlass_edu.dtypes import ElementType
-from cutlass_edu.kernel import GemmConfig, Problem, build_launches, can_read
+from cutlass_edu.kernel import GemmConfig, Problem
+from cutlass_edu.kernel.assembly import build_launches, can_read
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
 

@@ -1,6 +1,5 @@
 """Whole kernels: a scheduler, a mainloop and an epilogue, and the choices that pick them."""
 
-from cutlass_edu.kernel.assembly import build_launches, can_read
 from cutlass_edu.kernel.config import GemmConfig
 from cutlass_edu.kernel.problem import Problem
 from cutlass_edu.kernel.reduction import LastArrival
@@ -10,6 +9,5 @@ from cutlass_edu.kernel.warp_specialized import Roles, warp_specialized_gemm
 
 __all__ = [
     "DataParallel", "GemmConfig", "LastArrival", "Persistent", "Problem", "Roles", "SplitK",
-    "StreamK", "Task", "TileOrder", "build_launches", "can_read", "tiled_gemm",
-    "warp_specialized_gemm",
+    "StreamK", "Task", "TileOrder", "tiled_gemm", "warp_specialized_gemm",
 ]  # fmt: skip

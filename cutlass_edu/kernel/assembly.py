@@ -36,6 +36,7 @@ from cutlass_edu.runtime.backend import Backend
 from cutlass_edu.runtime.launcher import Launch
 from cutlass_edu.runtime.tensor_map import MAX_STRIDE
 from cutlass_edu.thread import Accumulators
+from cutlass_edu.threadblock.promoting import SCALE_BLOCK
 from cutlass_edu.warp.warpgroup import WARP, WARPGROUP
 
 FAMILIES: dict[str, Any] = {"hopper": hopper, "multistage": multistage, "simt": simt}
@@ -101,7 +102,7 @@ def _of_zeros(problem: Problem, example: Problem | None, allocate: Allocate) -> 
     scales = problem.block_scales
     if scales:
         zero = workspace_array(allocate, (1, 1), scales[0].dtype, zeroed=True)
-        scales = zero.broadcast_to((m, 1)), zero.broadcast_to((1, ceil_div(n, 128)))
+        scales = zero.broadcast_to((m, 1)), zero.broadcast_to((1, ceil_div(n, SCALE_BLOCK)))
     return replace(problem, a=a, b=b, block_scales=scales)
 
 

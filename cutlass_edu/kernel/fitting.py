@@ -1,4 +1,4 @@
-"""What the simt and multistage families share: fitting a mainloop to a problem and a GPU."""
+"""Fitting a mainloop to a problem and a GPU: mostly for the simt and multistage families."""
 
 from dataclasses import replace
 

@@ -4,6 +4,7 @@ from cutlass_edu.arch.warpgroup_mma import WGMMA_M
 from cutlass_edu.dtypes import BF16, E4M3, E5M2, F16, S8, TF32, U8, ElementType
 from cutlass_edu.epilogue.staged import CHUNK_ROWS
 from cutlass_edu.kernel.config import GemmConfig
+from cutlass_edu.kernel.fitting import promotes
 from cutlass_edu.kernel.problem import Problem
 from cutlass_edu.kernel.warp_specialized import Roles
 from cutlass_edu.runtime.arrays import View
@@ -26,7 +27,7 @@ def supports(a_type: ElementType, b_type: ElementType, backend: Backend) -> bool
     return backend.sm == 90 and a_type in (F16, BF16, TF32, E4M3, E5M2, S8, U8)
 
 
-def can_read(view: View, element: ElementType, backend: Backend | None = None) -> bool:
+def can_read(view: View, element: ElementType) -> bool:
     """Whether TMA can describe an operand of shape (batch, M or N, K), in an order wgmma takes."""
     is_readable = view.has_aligned_rows(ALIGNMENT) or is_mn_major(view, element)
     return is_readable and max(view.strides) < MAX_STRIDE
@@ -63,7 +64,7 @@ def mainloop(config: GemmConfig, problem: Problem, backend: Backend) -> WarpSpec
     stages = config.stages or stages_that_fit(config, (a_rows + n) * TILE_K_BYTES, backend)
     if not 2 <= stages <= _MOST_STAGES:
         raise ValueError(f"a hopper pipeline has 2 to {_MOST_STAGES} stages, not {stages}")
-    kind = PromotingMainloop if problem.promote and a.element.is_fp8 else WarpSpecializedMainloop
+    kind = PromotingMainloop if promotes(problem) else WarpSpecializedMainloop
     loop = kind(mma, stages, config.cluster, a_rows)
     needed, available = (
         loop.registers + _OTHER_REGISTERS,
@@ -99,7 +100,7 @@ def candidates(problem: Problem, backend: Backend) -> list[GemmConfig]:
         return GemmConfig("hopper", (m, n, k), cluster=cluster, pingpong=pingpong)
 
     large = [config(192, 128, (1, 2)), config(256, 128, (1, 2)), config(256, 128)]
-    if not (problem.promote and problem.a_type.is_fp8):  # Its partial sums need the registers.
+    if not promotes(problem):  # Its partial sums need the registers.
         large = [
             config(128, 256, pair), config(128, 256), config(256, 128, (1, 2)),
             config(192, 192, pair), config(192, 192), config(128, 192, pair), config(128, 192),

@@ -41,7 +41,7 @@ def supports(a_type: ElementType, b_type: ElementType, backend: Backend) -> bool
     return instruction_for(a_type, b_type, backend) is not None
 
 
-def can_read(view: View, element: ElementType, backend: Backend | None = None) -> bool:
+def can_read(view: View, element: ElementType) -> bool:
     """Whether an operand of shape (batch, M or N, K) has aligned rows: along K, if of bytes."""
     return view.has_aligned_rows(VECTOR_BYTES) if element.bytes == 1 else fitting.has_vectors(view)
 

@@ -21,7 +21,7 @@ def supports(a_type: ElementType, b_type: ElementType, backend: Backend) -> bool
     return a_type.accumulator is b_type.accumulator
 
 
-def can_read(view: View, element: ElementType, backend: Backend | None = None) -> bool:
+def can_read(view: View, element: ElementType) -> bool:
     """Whether an operand of shape (batch, M or N, K) has aligned rows, in either order."""
     return fitting.has_vectors(view)
 

@@ -24,7 +24,7 @@ class PromotingMainloop(WarpSpecializedMainloop):
 
     An fp8 wgmma keeps only 13 fraction bits of its running sum. A K tile is 128 products, too few
     to lose much, and it is also where block scales change, so they are applied in the same step.
-    While one warpgroup adds, the other has the tensor cores.
+    While one warpgroup adds, another has the tensor cores.
     """
 
     @cached_property
