@@ -35,7 +35,7 @@ _ZEROING = 15000  # The counters' memset, which also keeps launches from overlap
 _COPY_START = 130
 _PER_LINE = 0.0941
 _PER_MISSING_LINE = 0.754  # Past an edge.
-_HEAVY_ELEMENT = 0.03
+_HEAVY_ELEMENT = 0.06
 
 # Factors.
 _STRADDLING = 3.5  # On the cost of rows that do not start where lines do.
