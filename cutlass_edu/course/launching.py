@@ -28,13 +28,25 @@ def launching_on(backend: Backend) -> Iterator[None]:
     name = f"{'sim' if backend.is_simulated else 'gpu'}:sm_{backend.sm}"
     with contextlib.ExitStack() as stack:
         if backend.is_simulated or backend.sm != backend.hardware_sm:
-            stack.enter_context(mock.patch.dict(os.environ, {BACKEND_VARIABLE: name}))
+            stack.enter_context(_default_backend(name))
         if backend.is_simulated:
             stack.enter_context(sim.enable(f"sm_{backend.sm}"))
         elif not has_turn():
             stack.enter_context(_taking_turns())
         stack.enter_context(mock.patch.object(type(cuda.jit(lambda: None)), "__getitem__", _ready))
         yield
+
+
+@contextlib.contextmanager
+def _default_backend(name: str) -> Iterator[None]:
+    before = os.environ.get(BACKEND_VARIABLE)
+    os.environ[BACKEND_VARIABLE] = name
+    try:
+        yield
+    finally:
+        if os.environ.get(BACKEND_VARIABLE) == name:  # or else the reader has chosen another
+            del os.environ[BACKEND_VARIABLE]
+            os.environ.update({} if before is None else {BACKEND_VARIABLE: before})
 
 
 def _ready(kernel: Any, configuration: Any) -> Callable[..., None]:

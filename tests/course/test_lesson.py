@@ -48,6 +48,13 @@ def test_a_lesson_that_needs_more_says_so_and_only_for_itself(lesson, capsys):
     assert os.environ["CUTLASS_EDU_BACKEND"] == "sim:sm_75"
 
 
+def test_starting_again_keeps_what_the_reader_has_set(lesson, monkeypatch):
+    monkeypatch.setenv("CUTLASS_EDU_BACKEND", "sim:sm_80")
+    monkeypatch.setenv("A_READERS_OWN", "kept")
+    assert ce.course.start(1).backend.sm == 80
+    assert os.environ["A_READERS_OWN"] == "kept"
+
+
 def test_a_recorded_race_is_labelled_and_belongs_to_one_problem(lesson, tmp_path):
     times = {"r (f32 at M × N × K = 1000 × 1000 × 1000)": {"ours": 1e-3, "cuBLAS": 5e-4}}
     recorded.Recording({"gpu": "Test GPU"}, "2030-01-02", times).save(tmp_path / "lesson_01.json")

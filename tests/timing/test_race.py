@@ -1,5 +1,7 @@
 """The timing helper's bookkeeping. Nothing here depends on how fast anything is."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numba import cuda
@@ -59,14 +61,17 @@ def test_a_race_has_samples_for_everyone():
     assert all(min(each.samples) > 0 for each in times.values())
 
 
-@pytest.mark.gpu
-def test_a_contender_that_waits_for_the_gpu_is_pointed_out():
-    def impatient(a, b, d):
-        tiled.gemm(a, b, d)
-        cuda.synchronize()
+def test_a_contender_that_never_kept_ahead_of_the_gpu_is_pointed_out(monkeypatch):
+    def batch(kept_ahead, operands):
+        made = FakeBatch("a", 1e-3, [])
+        made.kept_ahead = kept_ahead
+        return made
 
-    with pytest.warns(RuntimeWarning, match="'impatient' waits for the GPU"):
-        timing.race_cublas({"impatient": impatient}, (64, 64, 64), "f32", rounds=2)
+    monkeypatch.setattr(racing, "QueuedBatch", batch)
+    monkeypatch.setattr(racing, "cuda", SimpleNamespace(is_available=lambda: True, synchronize=int))
+    with pytest.warns(RuntimeWarning, match="'impatient' waits for the GPU") as caught:
+        timing.race({"patient": True, "impatient": False})
+    assert len(caught) == 1
 
 
 @pytest.mark.gpu
