@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import cutlass_edu as ce
+from cutlass_edu.device import call as plans
 
 LONG = 2 * 10**8  # Clock cycles: far longer than the host takes to make a call.
 
@@ -187,7 +188,10 @@ def test_100000_calls_over_changing_shapes_leak_nothing(torch):
     def memory_after(calls):
         for i in calls:  # Ten calls of each of 10,000 shapes, so that old plans are dropped.
             m, k = divmod(i // 10, 100)
-            ce.gemm(x[: 1 + m, 1 : 2 + k], x[: 1 + k, :64])
+            # Rows in a scattered order, so that the first calls compile every kernel.
+            ce.gemm(x[: 1 + m * 37 % 100, 1 : 2 + k], x[: 1 + k, :64])
+        assert len(plans._BY_GLANCE) == len(plans._BY_VIEWS) == 1024
+        plans.forget_plans()  # Those are bounded, but differ in size from shape to shape.
         gc.collect()
         return sys.getallocatedblocks(), torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
 
