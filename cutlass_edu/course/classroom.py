@@ -55,6 +55,7 @@ def trust(notebooks: list[Path]) -> None:
     from nbformat.sign import NotebookNotary
 
     notary = NotebookNotary()
+    Path(notary.data_dir).mkdir(parents=True, exist_ok=True)  # nbformat 5.10 expects it.
     for path in notebooks:
         notary.sign(nbformat.read(path, as_version=4))
 
