@@ -12,7 +12,7 @@ NO_PYTHON := cutlass-edu needs Python 3.11 or later, and found no python3. Insta
 INSTALL = $(if $(PYTHON),@"$(PYTHON)" scripts/environment.py "$(VENV)",$(error $(NO_PYTHON)))
 # Groups keep each notebook's cells on one worker (see conftest.py).
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadgroup
-LESSONS := --nbval-lax --nbval-current-env notebooks
+LESSONS := --nbval-lax --nbval-current-env --nbval-sanitize-with tests/course/nbval.cfg notebooks
 
 .PHONY: help ladder lab test quick test-all test-environment lint docs check-site dist contributors
 
