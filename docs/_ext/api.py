@@ -4,6 +4,7 @@ The source is read and not run, so a device function shows the signature that it
 with, an instruction shows its operand kinds, and PyTorch need not be installed.
 """
 
+import re
 import shutil
 import textwrap
 from collections.abc import Iterator
@@ -226,8 +227,26 @@ def link_short_name(app: Sphinx, env: Any, node: pending_xref, text: nodes.Eleme
     return make_refnode(app.builder, node["refdoc"], target.docname, target.node_id, text, ends[0])
 
 
+def mend_links_back(app: Sphinx, page: str, template: str, context: dict, _: Any) -> None:
+    """Viewcode assumes that one module exports all of a file's names, and links back by it."""
+    objects = app.env.domains["py"].objects
+
+    def mended(link: re.Match) -> str:
+        start, docname, path = link.groups()
+        if path not in objects:
+            name = path.rpartition(".")[2]
+            on_page = (other for other, found in objects.items() if found.docname == docname)
+            path = min((other for other in on_page if other.endswith(f".{name}")), key=len)
+        return f"{start}{path}"
+
+    if page.startswith("_modules/"):
+        pattern = r'(viewcode-back" href="[./]*(api/\w+)\.html#)([\w.]+)'
+        context["body"] = re.sub(pattern, mended, context["body"])
+
+
 def setup(app: Sphinx) -> None:
     """Hook into the build."""
     app.connect("builder-inited", write_pages)
     app.connect("viewcode-find-source", read_source)
     app.connect("missing-reference", link_short_name)
+    app.connect("html-page-context", mend_links_back)
