@@ -34,6 +34,8 @@ def page(run: recorded.Recording) -> list[str]:
         tables.cost_table(run).markdown(),
         "## Method",
         "\n".join(f"- **{x.capitalize()}.** {text}" for x, text in run.values["method"].items()),
+        "Large products run at the power limit, so their ratios move by 1 to 4% from one run or "
+        "card to the next. A verdict that close to its target can go either way.",
         f"Machine: {', '.join(f'{name} {version}' for name, version in machine.items())}.",
         "## Shape by shape",
         "Speeds are in TFLOP/s (TOP/s for int8). The spread is the range of the middle half of the "
