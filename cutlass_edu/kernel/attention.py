@@ -2,13 +2,10 @@
 
 from numba import cuda, int32
 
-from cutlass_edu import arch
 from cutlass_edu.dtypes import F32
 from cutlass_edu.epilogue import Epilogue
 from cutlass_edu.epilogue.store import Output
-from cutlass_edu.hardware import WARP_SIZE, WARPGROUP_SIZE
 from cutlass_edu.kernel.attention_scheduler import AttentionSchedule, AttentionScheduler
-from cutlass_edu.kernel.tiled import follow_previous_kernel
 from cutlass_edu.kernel.warp_specialized import Roles
 from cutlass_edu.thread import Fragment, device_function, rolled
 from cutlass_edu.threadblock import Work
@@ -28,25 +25,14 @@ def fused_attention(
     """Attend with every query of every head. The output is of shape (batch * heads, M, depth)."""
     if cuda.threadIdx.x == 0:
         mainloop.set_up(operands)
-        arch.mbarrier_init_fence()
-    # No one uses a barrier, in any block of the cluster, before it is set up.
-    if scheduler.blocks > 1:
-        arch.cluster_sync(relaxed=True)
-    else:
-        cuda.syncthreads()
-    follow_previous_kernel()
-
-    warp = arch.warp_uniform(cuda.threadIdx.x // WARP_SIZE)
-    warpgroup = int32(warp * WARP_SIZE // WARPGROUP_SIZE)
-    if warpgroup == roles.consumers:
-        if roles.consumers > 1:
-            arch.setmaxnreg_dec(roles.producer_registers)
-        if warp * WARP_SIZE % WARPGROUP_SIZE == 0 and arch.elect_one():
+        roles.set_up()
+    role = roles.assign(scheduler.blocks)
+    if role.is_producer:
+        if roles.become_producer(role):
             produce(scheduler, mainloop, schedule, operands)
     else:
-        if roles.consumers > 1:
-            arch.setmaxnreg_inc(roles.consumer_registers)
-        consume(scheduler, mainloop, epilogue, schedule, operands, output, warpgroup)
+        roles.become_consumer()
+        consume(scheduler, mainloop, epilogue, schedule, operands, output, role.warpgroup)
 
 
 @device_function

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from numba import cuda, int32, uint64
 
@@ -17,6 +18,14 @@ from cutlass_edu.thread import Fragment, Part, device_function, rolled
 from cutlass_edu.threadblock import ProducerConsumerMainloop
 
 _REGISTER_FILE = 64 * 1024
+
+
+class Role(NamedTuple):
+    """A warp's place in its block. The compiler knows that all its lanes have the same."""
+
+    is_producer: bool
+    warpgroup: int
+    warp: int
 
 
 @dataclass(frozen=True)
@@ -64,11 +73,38 @@ class Roles(Part):
 
     @device_function
     def set_up(self) -> None:
-        """Initialise the barriers, from one thread."""
+        """Initialise its barriers after the mainloop's, from the same thread, and publish all."""
         if self.pingpong:
             turns = arch.shared_buffer(2, uint64, self.offset)
             arch.mbarrier_init(turns, 0, WARPGROUP_SIZE // WARP_SIZE)
             arch.mbarrier_init(turns, 1, WARPGROUP_SIZE // WARP_SIZE)
+        arch.mbarrier_init_fence()
+
+    @device_function
+    def assign(self, blocks: int) -> Role:
+        """Wait for `set_up` in a cluster of `blocks`, and for the kernel before; give the role."""
+        # No one uses a barrier, in any block of the cluster, before it is set up.
+        if blocks > 1:
+            arch.cluster_sync(relaxed=True)
+        else:
+            cuda.syncthreads()
+        follow_previous_kernel()
+        warp = arch.warp_uniform(cuda.threadIdx.x // WARP_SIZE)
+        warpgroup = int32(warp * WARP_SIZE // WARPGROUP_SIZE)
+        return Role(warpgroup == self.consumers, warpgroup, warp)
+
+    @device_function
+    def become_producer(self, role: Role) -> bool:
+        """Give up this warpgroup's registers, and say whether this is the one thread that loads."""
+        if self.consumers > 1:
+            arch.setmaxnreg_dec(self.producer_registers)
+        return role.warp * WARP_SIZE % WARPGROUP_SIZE == 0 and arch.elect_one() != 0
+
+    @device_function
+    def become_consumer(self) -> None:
+        """Take a share of the registers that the producer gives up."""
+        if self.consumers > 1:
+            arch.setmaxnreg_inc(self.consumer_registers)
 
     @device_function
     def await_turn(self, consumer: int, piece: int) -> None:
@@ -98,27 +134,15 @@ def warp_specialized_gemm(
     if cuda.threadIdx.x == 0:
         mainloop.pipeline.set_up()
         roles.set_up()
-        arch.mbarrier_init_fence()
         if not roles.is_grouped:
             mainloop.prefetch(tasks[0].operands)
-    # No one uses a barrier, in any block of the cluster, before it is set up.
-    if mainloop.pipeline.blocks > 1:
-        arch.cluster_sync(relaxed=True)
-    else:
-        cuda.syncthreads()
-    follow_previous_kernel()
-
-    warp = arch.warp_uniform(cuda.threadIdx.x // WARP_SIZE)
-    warpgroup = int32(warp * WARP_SIZE // WARPGROUP_SIZE)
-    if warpgroup == roles.consumers:
-        if roles.consumers > 1:
-            arch.setmaxnreg_dec(roles.producer_registers)
-        if warp * WARP_SIZE % WARPGROUP_SIZE == 0 and arch.elect_one():
+    role = roles.assign(mainloop.pipeline.blocks)
+    if role.is_producer:
+        if roles.become_producer(role):
             produce(roles, scheduler, mainloop, tasks)
     else:
-        if roles.consumers > 1:
-            arch.setmaxnreg_inc(roles.consumer_registers)
-        consume(roles, scheduler, mainloop, reduction, epilogue, tasks, warpgroup)
+        roles.become_consumer()
+        consume(roles, scheduler, mainloop, reduction, epilogue, tasks, role.warpgroup)
 
 
 @device_function
