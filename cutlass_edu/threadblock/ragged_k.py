@@ -11,42 +11,22 @@ from typing import Any
 from numba import int32
 
 from cutlass_edu.runtime.arrays import View
-from cutlass_edu.thread import Accumulators, Part, device_function, rolled
+from cutlass_edu.thread import Accumulators, device_function, rolled
 from cutlass_edu.threadblock.operands import Operands
 from cutlass_edu.threadblock.pipeline import PipelineState
 from cutlass_edu.threadblock.warp_specialized import WarpSpecializedMainloop
 from cutlass_edu.threadblock.work import GroupWork
+from cutlass_edu.threadblock.wrapping import WrappingMainloop
 
 
 @dataclass(frozen=True)
-class SlicingMainloop(Part):
-    """Gives a `Mainloop` only its group's rows. That loop's predicates then do the rest.
-
-    Attributes:
-        mainloop: One in which every thread both copies and multiplies.
-    """
-
-    mainloop: Any
-
-    @property
-    def tile(self) -> tuple[int, int, int]:
-        """The block's m, n and k."""
-        return self.mainloop.tile
+class SlicingMainloop(WrappingMainloop):
+    """Gives a `Mainloop` only its group's rows. That loop's predicates then do the rest."""
 
     @property
     def accumulators(self) -> Accumulators:
         """Which thread holds which accumulator."""
         return self.mainloop.accumulators
-
-    @property
-    def shared_bytes(self) -> int:
-        """The shared memory that it takes."""
-        return self.mainloop.shared_bytes
-
-    @property
-    def blocks_per_sm(self) -> int:
-        """How many blocks should fit on a multiprocessor."""
-        return self.mainloop.blocks_per_sm
 
     def operands(self, a: View, b: View, block_scales: None = None) -> Operands:
         """Describe A, of shape (groups, M, K), and B, of shape (groups, N, K), to the kernel."""

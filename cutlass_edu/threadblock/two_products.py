@@ -9,33 +9,13 @@ from cutlass_edu.thread import Accumulators, Part, device_function, unrolled
 from cutlass_edu.threadblock.pipeline import Pipeline
 from cutlass_edu.threadblock.tma_copy import TmaCopy
 from cutlass_edu.threadblock.work import Work
+from cutlass_edu.threadblock.wrapping import WrappingMainloop
 from cutlass_edu.warp.shared_operand import SharedOperand
 
 
 @dataclass(frozen=True)
-class Twice(Part):
-    """Runs any `TiledMainloop` once for each B, into the two halves of the accumulators.
-
-    Attributes:
-        mainloop: The mainloop for one product.
-    """
-
-    mainloop: Any
-
-    @property
-    def tile(self) -> tuple[int, int, int]:
-        """The block's m, n and k."""
-        return self.mainloop.tile
-
-    @property
-    def shared_bytes(self) -> int:
-        """The shared memory that each run takes."""
-        return self.mainloop.shared_bytes
-
-    @property
-    def blocks_per_sm(self) -> int:
-        """How many blocks should fit on a multiprocessor."""
-        return self.mainloop.blocks_per_sm
+class Twice(WrappingMainloop):
+    """Runs any `TiledMainloop` once for each B, into the two halves of the accumulators."""
 
     @cached_property
     def accumulators(self) -> Accumulators:
