@@ -53,6 +53,7 @@ from cutlass_edu.arch.convert import (
     s32_to_u8x2,
 )
 from cutlass_edu.arch.memory import (
+    compute_here,
     cp_async,
     cp_async_commit,
     cp_async_wait,
@@ -104,6 +105,7 @@ __all__ = [
     "bits_to_f32",
     "cluster_rank",
     "cluster_sync",
+    "compute_here",
     "cp_async",
     "cp_async_commit",
     "cp_async_wait",

@@ -134,9 +134,10 @@ def allow_unwritten_operands() -> None:
 
 @instruction("")
 def compute_here(fragment: Updates) -> None:
-    """Keep the compiler from putting off the work that fills a fragment until it is used.
+    """Keep the compiler from putting off the work that fills `fragment` until it is used.
 
-    Putting it off would keep that work's operands in registers, and they may be far more.
+    Putting it off would keep that work's operands in registers, and they may be far more. This
+    leaves nothing in the PTX, so it binds NVVM and not ``ptxas``.
     """
 
 

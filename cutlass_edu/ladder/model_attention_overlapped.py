@@ -6,7 +6,6 @@ from typing import Any
 from numba import cuda
 
 from cutlass_edu import arch
-from cutlass_edu.arch.memory import compute_here
 from cutlass_edu.dtypes import F16, F32
 from cutlass_edu.ladder.model_attention import (
     ROW_BYTES,
@@ -73,7 +72,7 @@ def attend_overlapped(
             pass_turn(tile == tiles - 1)
         arch.wgmma_wait(1, scores)  # the scores are done, and P @ V is still running
         softmax(scores, rows, keys - tile * bn)
-        compute_here(scores)  # NVVM may not move the softmax below this line,
+        arch.compute_here(scores)  # NVVM may not move the softmax below this line,
         if tile + 1 < tiles:  # nor ptxas below this branch
             pipeline.wait(pipeline.next(position))
         arch.wgmma_wait(0, acc)  # now acc, the weights and the previous stage are free

@@ -100,7 +100,7 @@ def build_overlapped(review: Review, attend: Any) -> str:
             found >= wanted,
             f"{found} exponentials lie between the two waits",
             f"In the SASS, only {found} of the {wanted} exponentials come before the wait for "
-            "P @ V. Keep them there with compute_here and a branch, as the lesson shows.",
+            "P @ V. Keep them there with arch.compute_here and a branch, as the lesson shows.",
         )
         review.require(
             "turns",
