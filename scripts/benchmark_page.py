@@ -10,6 +10,7 @@ from pathlib import Path
 from cutlass_edu import recorded
 from cutlass_edu.profiler.benchmark import tables
 from cutlass_edu.profiler.benchmark.rows import ROWS, SUITE_PARTS
+from cutlass_edu.profiler.benchmark.workloads import WORKLOAD_ROWS
 
 ROOT = Path(__file__).parents[1]
 GENERATED = re.compile(r"(?<=<!-- benchmark -->\n).*?(?=<!-- end -->)", re.DOTALL)
@@ -26,6 +27,11 @@ def random_shapes(run: recorded.Recording) -> list[str]:
         f"Our speed over cuBLAS's, on {len(results)} random bf16 shapes (seed {seed}):",
         tables.random_table(run).markdown(),
     ]
+
+
+def titled(table: tables.Table, *introduction: str) -> list[str]:
+    """A table after its introduction, or nothing if the run has none of its rows."""
+    return [*introduction, table.markdown()] if table.rows else []
 
 
 def page(run: recorded.Recording) -> list[str]:
@@ -46,6 +52,14 @@ def page(run: recorded.Recording) -> list[str]:
         "## In bursts and sustained",
         "A GPU that multiplies for seconds reaches its power limit and slows its clock.",
         tables.headline_table(run).markdown(),
+        *titled(
+            tables.workload_table(run),
+            "## The kernels of models",
+            "Each figure is a speed over the peer's in the same run, in bf16 unless the row says "
+            "otherwise. A shape is M x N x K, after the number of experts if there are any. For "
+            "attention it is batch x heads x length x depth, and for softmax and RMSNorm rows x "
+            "columns. The kernels were developed on these shapes.",
+        ),
         "## In a program",
         tables.program_table(run).markdown(),
         "## First call and workspace",
@@ -58,10 +72,12 @@ def page(run: recorded.Recording) -> list[str]:
         "## Shape by shape",
         "Speeds are in TFLOP/s (TOP/s for int8). The spread is the range of the middle half of the "
         "turns, over their median, for whichever of us and the peer varied more. The error is the "
-        "norm of our difference from float64, over the norm of the answer.",
+        "norm of our difference from the answer, over the norm of the answer.",
     ]
     for row in ROWS:
         blocks += [f"### {row.work} (`{row.name}`)", tables.shape_table(run, row).markdown()]
+    for work in WORKLOAD_ROWS:
+        blocks += titled(tables.workload_shape_table(run, work), f"### {work.work} (`{work.name}`)")
     if sample:
         blocks += ["### Random shapes (`random`)", tables.random_shape_table(run).markdown()]
     return blocks
@@ -75,6 +91,7 @@ def headlines(run: recorded.Recording) -> list[str]:
         *random_shapes(run),
         "Our speed over a peer's, on the fixed shapes that we developed it with:",
         tables.Table(["work", "peer", "geometric mean", "worst shape"], lines).markdown(),
+        *titled(tables.workload_table(run), "The kernels of models, likewise:"),
         "Inside a program, where Python's time and compiling count too:",
         tables.program_table(run).markdown(),
         f"Recorded by `cutlass-edu benchmark` on an {run.machine['gpu']}: untuned, on normal "
@@ -95,7 +112,8 @@ def install(path: Path) -> None:
     """Make a run the package's recording, if it has the whole suite and all of it verified."""
     run = tables.read_run(path)
     missing = [part for part in SUITE_PARTS if part not in run.values]
-    missing += [x.name for x in ROWS if x.name in run.values and not tables.is_complete(run, x)]
+    begun = [row for row in (*ROWS, *WORKLOAD_ROWS) if row.name in run.values]
+    missing += [row.name for row in begun if not tables.is_complete(run, row)]
     if problems := tables.faults(run) + [f"{part} was not measured" for part in missing]:
         sys.exit(f"{path} cannot be the recording:\n" + "\n".join(problems))
     run.save(recorded.FOLDER / "benchmark.json")

@@ -1,8 +1,10 @@
 """``cutlass-edu benchmark``."""
 
 import importlib.util
+import itertools
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -39,7 +41,7 @@ def benchmark(
         typer.Option(min=0, help="Draw other random shapes, and other lengths of request."),
     ] = None,
 ) -> None:
-    """Race gemm against cuBLAS on fixed and random shapes, and against PyTorch in a whole model.
+    """Race gemm against cuBLAS, and the kernels of models and a whole model against PyTorch.
 
     It needs a GPU, PyTorch and Triton, and for the model, transformers. With no GPU it prints
     the recorded figures.
@@ -68,13 +70,15 @@ def benchmark(
     else:
         measuring.require_peers()
         if set(chosen) & set(MODEL_PARTS) and not importlib.util.find_spec("transformers"):
-            console.print("Leaving out model and serving, which need: pip install transformers")
+            console.print("Leaving out the Llama model, which needs: pip install transformers")
             chosen = [part for part in chosen if part not in MODEL_PARTS]
         seed, machine = DEFAULT_SEED if seed is None else seed, measuring.describe_machine()
         kept = _kept(record, machine) if record and append else {}
         if jobs != 0:
+            began = time.perf_counter()
             with console.status("Compiling"):
                 measuring.compile_ahead(chosen, jobs, seed)
+            _say_how_long(Console(stderr=True), "compiling", time.perf_counter() - began)
         if compile_only:
             return
         run = recorded.Recording(machine, None, kept | {"method": measuring.METHOD})
@@ -107,33 +111,46 @@ def _fill(run: "Recording", parts: list[str], seed: int, record: Path | None) ->
     from rich.progress import track
 
     from cutlass_edu.profiler.benchmark import measuring, random_shapes
+    from cutlass_edu.profiler.benchmark.workloads import WORKLOAD_ROWS
 
-    rows = measuring.selected_rows(parts)
+    rows: list[Any] = [*measuring.selected_rows(parts)]
+    rows += [row for row in WORKLOAD_ROWS if row.name in parts]
     total = sum(len(row.cases) for row in rows) + len(set(parts)) - len(rows)
     total += random_shapes.COUNT * ("random" in parts)
-    fresh: dict[str, dict] = {part: {} for part in parts}
-    console = Console(stderr=True)
-    for part, values in track(
+    console, began = Console(stderr=True), time.perf_counter()
+    figures = track(
         measuring.measure(parts, seed), "Measuring", total,
         console=console, transient=True, disable=not console.is_terminal,
-    ):  # fmt: skip
-        fresh[part] |= values
-        run.values[part] = fresh[part]
-        if record:
-            run.save(record)
+    )  # fmt: skip
+    for part, of_this_part in itertools.groupby(figures, key=lambda figure: figure[0]):
+        run.values[part] = {}
+        for _, values in of_this_part:
+            run.values[part] |= values
+            ended = time.perf_counter()
+            if record:
+                run.save(record)
+        _say_how_long(console, part, ended - began)
+        began = ended
+
+
+def _say_how_long(console: "Console", what: str, seconds: float) -> None:
+    console.print(f"{what} took {seconds:.1f} s", style="dim", highlight=False)
 
 
 def _print(run: "Recording", details: bool, console: "Console") -> None:
     from cutlass_edu.profiler.benchmark import tables
     from cutlass_edu.profiler.benchmark.rows import ROWS
+    from cutlass_edu.profiler.benchmark.workloads import WORKLOAD_ROWS
     from cutlass_edu.profiler.text_table import print_table
 
     wanted = [(row.work, tables.shape_table(run, row)) for row in ROWS if details]
+    wanted += [(x.work, tables.workload_shape_table(run, x)) for x in WORKLOAD_ROWS if details]
     wanted += [
         ("Speed, over the peer's", tables.speed_table(run)),
         ("The headline shapes", tables.headline_table(run)),
         ("Our speed over cuBLAS's", tables.random_table(run)),
         ("Random shapes, from the worst", tables.random_shape_table(run, None if details else 5)),
+        ("The kernels of models, over the peer's speed", tables.workload_table(run)),
         ("In a program", tables.program_table(run)),
         ("Costs", tables.cost_table(run)),
     ]

@@ -1,6 +1,8 @@
 import json
 import sys
+import tempfile
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +10,8 @@ import pytest
 from cutlass_edu import cli, runtime
 from cutlass_edu.profiler.benchmark import measuring, models, overheads, random_shapes, tables
 from cutlass_edu.profiler.benchmark.rows import PARTS, ROWS, SUITE, SUSTAINED
+from cutlass_edu.profiler.benchmark.workloads import WORKLOAD_ROWS, Workload
+from cutlass_edu.profiler.compiling import compiling
 from cutlass_edu.recorded import Recording
 from cutlass_edu.timing import Timing
 from cutlass_edu.timing.arrays import TorchArrays
@@ -157,6 +161,8 @@ def command(monkeypatch, capsys):
     monkeypatch.setattr(measuring, "describe_machine", lambda: {"gpu": "G"})
     monkeypatch.setattr(measuring, "resolve_backend", lambda _: runtime.resolve_backend("sim"))
     monkeypatch.setattr(measuring, "_measure_case", lambda *_: timed(2))
+    monkeypatch.setattr(measuring, "_measure_workload", lambda *_: timed(3))
+    monkeypatch.setattr(measuring, "_gpu_still_works", lambda: True)
     monkeypatch.setattr(overheads, "host_seconds", lambda: times)
     monkeypatch.setattr(overheads, "first_call_seconds", lambda: {"cold": 2, "cached": 1})
     monkeypatch.setattr(overheads, "call_seconds", lambda: [("`linear`", times)])
@@ -190,6 +196,8 @@ def test_a_whole_run_keeps_every_part_and_every_shape(command, tmp_path):
     assert status == 0 and list(values) == ["method", *PARTS] and "5th percentile" in text
     kept = {name: random_shapes.RandomShape(**x["shape"]) for name, x in values["random"].items()}
     assert kept == random_shapes.draw(5)
+    lines = tables.workload_table(tables.read_run(tmp_path / "run.json")).rows
+    assert [line[2] for line in lines] == ["3.000"] * len(WORKLOAD_ROWS)
 
 
 def test_a_part_that_fails_costs_no_other(command, tmp_path, monkeypatch):
@@ -197,6 +205,18 @@ def test_a_part_that_fails_costs_no_other(command, tmp_path, monkeypatch):
     status, text = command(f"f32 host calls --record {tmp_path}/run.json")
     assert status == 1 and "FAILED host: ZeroDivisionError" in text
     assert tables.read_run(tmp_path / "run.json").values["calls"]["`linear`"]["ours"] == 1e-3
+
+
+def test_the_parts_after_a_lost_gpu_go_to_a_new_process(command, tmp_path, monkeypatch):
+    said = f"{measuring._MODULE} {json.dumps(['host', {'ours': 1, 'peer': 4}])}"
+    (python := tmp_path / "python").write_text(f"#!/bin/sh\necho noise\necho '{said}'\nexit 3\n")
+    python.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(python))
+    monkeypatch.setattr(measuring, "_gpu_still_works", lambda: False)
+    status, text = command(f"f32 host calls --record {tmp_path}/run.json")
+    values = tables.read_run(tmp_path / "run.json").values
+    assert status == 1 and "FAILED calls: its process ended with status 3" in text
+    assert values["f32"]["cube 4096"]["ratio"] == {"ours": 2} and values["host"]["peer"] == 4
 
 
 def test_mistakes(command, tmp_path):
@@ -238,3 +258,68 @@ def test_sustained_turns_are_mirrored_and_only_their_second_halves_count(monkeyp
     timings = measuring._sustained({"ours": "a", "peer": "b"}, [])
     assert "".join(turns) == "ab" + "aabbbbaa"
     assert (timings["ours"].samples, timings["peer"].samples) == ((4, 10), (6, 8))
+
+
+SMALL = {
+    "swiglu": (2, 8, 8),
+    "gelu_mlp": (2, 8, 8),
+    "custom_epilogue": (2, 8, 8),
+    "block_scaled": (2, 16, 256, "row"),
+    "experts": (2, 8, 8, 8),
+    "int4": (2, 8, 128),
+    "attention": (1, 1, 3, 64, True),
+    "softmax": (2, 8),
+    "rms_norm": (2, 8),
+}
+
+
+def test_every_kind_of_workload_is_tried_below():
+    makers = {x.maker for row in WORKLOAD_ROWS for x in row.cases.values()}
+    assert makers == {*SMALL, "fused_llama"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("maker", SMALL)
+def test_each_kernel_of_a_model_agrees_with_its_answer(maker, monkeypatch):
+    pytest.importorskip("torch").manual_seed(0)
+    from cutlass_edu.profiler.benchmark import judging
+
+    monkeypatch.setenv("CUTLASS_EDU_BACKEND", "sim")
+    contest = judging.contest_of(Workload(maker, SMALL[maker]), "cpu")
+    if maker == "block_scaled":  # PyTorch has block scales only on a GPU.
+        contest = contest._replace(peer=contest.answer)
+    verdicts = judging.verdicts(contest, contest.draw())
+    assert [x.fault for x in verdicts.values()] == [None, None] and verdicts["ours"].error > 0
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (lambda x: x, None),
+        (lambda x: x + 0.1 * (x == x[1, 2]), "ours: result 0[1, 2] is"),
+        (lambda x: x.where(x != x[3, 0], float("nan")), "ours: result 0[3, 0] is nan"),
+        (lambda x: x[:1], "ours: result 0 has shape (1, 64)"),
+        (lambda x: 1 / 0, "ZeroDivisionError"),
+    ],
+)
+def test_a_workload_is_timed_only_if_every_element_is_right(spoil, fault, monkeypatch):
+    torch = pytest.importorskip("torch")
+    from cutlass_edu.profiler.benchmark import contests
+
+    contest = contests.Contest(spoil, torch.clone, torch.clone, lambda: [torch.randn(4, 64)])
+    monkeypatch.setattr(contests, "softmax", lambda device: contest)
+    monkeypatch.setattr(measuring, "resolve_backend", lambda _: runtime.resolve_backend("sim"))
+    eager = next(row for row in WORKLOAD_ROWS if row.is_eager)
+    found = measuring._measure_workload(eager, Workload("softmax", ()), "cpu")
+    assert found["fault"].startswith(fault) if fault else found["ratio"]["ours"] > 0
+    contest = contest._replace(ours=torch.clone, peer=torch.neg)
+    found = measuring._measure_workload(eager, Workload("softmax", ()), "cpu")
+    assert found == {"fault": "peer: it is off by 200.0%"}
+
+
+@pytest.mark.slow
+def test_workers_share_the_tasks_and_outlive_one_that_fails(tmp_path):
+    marks = [partial(tempfile.mkdtemp, dir=tmp_path)] * 5
+    with compiling([], 2, [partial(divmod, 1, 0), *marks]):
+        pass
+    assert len(list(tmp_path.iterdir())) == 5

@@ -3,6 +3,7 @@ import pytest
 
 from cutlass_edu import recorded
 from cutlass_edu.profiler.benchmark import tables
+from cutlass_edu.profiler.benchmark.workloads import WORKLOAD_ROWS
 
 
 @pytest.mark.parametrize("path", benchmark_page.PAGES, ids=lambda path: path.name)
@@ -28,11 +29,25 @@ def test_the_pages_lead_with_random_shapes_if_there_are_any(blocks_of):
     assert "(seed 7)" in "".join(blocks_of(run))
 
 
+@pytest.mark.parametrize("blocks_of", benchmark_page.PAGES.values())
+def test_the_kernels_of_models_are_shown_if_there_are_any(blocks_of):
+    run, row = recorded.load("benchmark"), WORKLOAD_ROWS[0]
+    for each in WORKLOAD_ROWS:
+        run.values.pop(each.name, None)
+    assert not any(block.startswith(("## The kernels", "The kernels")) for block in blocks_of(run))
+    result = run.values["f32"]["cube 4096"]
+    run.values[row.name] = {
+        name: result | {"ratio": {"ours": 1 + i}} for i, name in enumerate(reversed(row.cases))
+    }
+    assert f"| 1.000 ({list(row.cases)[-1]}) |" in "".join(blocks_of(run))
+
+
 @pytest.mark.parametrize(
     ("spoil", "says"),
     [
         (lambda values: values.pop("host"), "host was not measured"),
         (lambda values: values["skinny"].popitem(), "skinny was not measured"),
+        (lambda values: values.update(swiglu={}), "swiglu was not measured"),
         (lambda values: values["f32"].update({"cube 4096": {"fault": "d[0, 0]"}}), "true f32"),
     ],
 )

@@ -1,1 +1,1 @@
-"""The benchmark: our speed over cuBLAS's and other peers', on a fixed suite, against targets."""
+"""The benchmark: our speed over cuBLAS's and other peers', on fixed and random shapes."""

@@ -1,19 +1,30 @@
-"""Running the benchmark: each case is verified, and then raced against its peers."""
+"""Running the benchmark: each case is verified, and then raced against its peers.
 
+Run as a module, it measures some parts and prints their figures: a kernel that faults leaves its
+process unable to use the GPU, so the parts after it need another.
+"""
+
+import contextlib
 import importlib
 import importlib.util
+import itertools
+import json
 import math
 import shutil
 import subprocess
+import sys
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cutlass_edu import __version__
 from cutlass_edu.device import tuning
 from cutlass_edu.profiler.benchmark import models, overheads, random_shapes
-from cutlass_edu.profiler.benchmark.rows import ROWS, SUSTAINED, Row
+from cutlass_edu.profiler.benchmark.rows import PARTS, ROWS, SUSTAINED, Row
+from cutlass_edu.profiler.benchmark.workloads import WORKLOAD_ROWS, Workload, WorkloadRow
 from cutlass_edu.profiler.compiling import compiling
 from cutlass_edu.runtime.backend import Backend, resolve_backend
 from cutlass_edu.runtime.compiling import background
@@ -25,13 +36,17 @@ from cutlass_edu.timing.case import Case, Contender, Operands
 from cutlass_edu.timing.peers import torch_peer
 from cutlass_edu.timing.racing import SUSTAINED_WARM_UP_SECONDS
 from cutlass_edu.timing.stopwatch import speedup
-from cutlass_edu.timing.verification import Trial
+from cutlass_edu.timing.verification import Trial, Verdict
+
+Figures = tuple[str, dict[str, Any]]
+"""A part, and some of its values by name."""
 
 SEED = 2019
 ROUNDS = 20  # Even, so that each contender goes first as often as last.
 BURST_SECONDS = 0.04
 REST_SECONDS = 0.05
 TURN_SECONDS = 0.4
+_MODULE = f"{__package__}.measuring"
 _MOST_PEER_ERROR = 0.02  # Peers may round more often than we do, but must compute the same thing.
 
 METHOD = {
@@ -58,6 +73,13 @@ METHOD = {
         f"{random_shapes.MOST_TOKENS:,}, or to {random_shapes.MOST_DECODE_TOKENS} for decode. A "
         f"ragged product has any multiples of 8 from {random_shapes.RAGGED[0]} to "
         f"{random_shapes.RAGGED[-1]:,}, in one of three memory orders. All are timed in bursts."
+    ),
+    "kernels of models": (
+        "Ours is the default public call, which allocates its results as the peer's does. Every "
+        "element is first checked against plain PyTorch in float32. They are timed in bursts, but "
+        f"an eager row is the wall time of {ROUNDS} turns each, with a wait for the GPU after "
+        "every turn. Experts' shares of the rows are drawn from a Dirichlet distribution of "
+        "concentration 2, and no call has the routing of the one before it."
     ),
     "sustained": (
         f"After {SUSTAINED_WARM_UP_SECONDS:.0f} s of load, each contender runs alone for two turns "
@@ -118,12 +140,12 @@ def describe_machine() -> dict[str, str]:
 
 
 def selected_rows(parts: Sequence[str]) -> list[Row]:
-    """The rows among the named parts."""
+    """The rows of products among the named parts."""
     return [row for row in (*ROWS, SUSTAINED) if row.name in parts]
 
 
 def compile_ahead(parts: Sequence[str], workers: int | None, seed: int) -> None:
-    """Fill our disk cache from several processes, and meanwhile Triton's from this one."""
+    """Fill our disk cache from one pool of processes. Meanwhile, the peers compile in this one."""
     work = [(row, case) for row in selected_rows(parts) for case in row.cases.values()]
     jobs = [(case, {"backend": resolve_backend(x.backend)}) for x, case in work if not case.groups]
     further = {
@@ -133,39 +155,103 @@ def compile_ahead(parts: Sequence[str], workers: int | None, seed: int) -> None:
     }
     gpu = {"backend": resolve_backend("gpu")}
     jobs += [(case, gpu) for part in parts for case in further.get(part, ())]
-    arrays = arrays_for(resolve_backend("gpu"), SEED)
-    with tuning.ignored(), compiling(jobs, workers):
-        for row, case in work:
-            contenders = _contenders(row, case, resolve_backend(row.backend))
-            if case.groups:  # It has no plan to send to another process.
-                contenders["ours"](*arrays.operands(case))
-            elif row.has_triton or case.activation == "quick_gelu":
-                # Triton compiles alike for extents that are alike modulo 16.
-                m, n, k = (256 + extent % 16 for extent in (case.m, case.n, case.k))
-                small = arrays.operands(replace(case, m=m, n=n, k=k))
-                contenders["triton" if row.has_triton else "peer"](*small)
+
+    # A row's shapes share kernels, so workers that start together get shapes of different rows.
+    rows = [row for row in WORKLOAD_ROWS if row.name in parts]
+    in_turns = itertools.chain(*itertools.zip_longest(*(row.cases.values() for row in rows)))
+    calls = [partial(_call_once, x, "ours") for x in dict.fromkeys(in_turns) if x is not None]
+
+    meanwhile = [partial(_compile_peer, row, case) for row, case in work]
+    meanwhile += [
+        partial(_call_once, workload, "peer")
+        for row in rows
+        for workload in row.cases.values()
+        if row.peer_compiles
+    ]
+    with tuning.ignored(), background.disabled(), compiling(jobs, workers, calls):
+        for call in meanwhile:
+            with contextlib.suppress(Exception):  # Its part will report it.
+                call()
 
 
-def measure(parts: Sequence[str], seed: int) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Run the named parts, giving figures as they come: a part, and some of its values by name."""
+def _compile_peer(row: Row, case: Case) -> None:
     arrays = arrays_for(resolve_backend("gpu"), SEED)
-    with tuning.ignored(), exclusive():
-        for row in selected_rows(parts):
-            for name, case in row.cases.items():
-                yield row.name, {name: _measure_case(row, case, arrays)}
-        others: dict[str, Callable[[], Iterable[dict[str, Any]]]] = {
-            "host": lambda: [overheads.host_seconds()],
-            "first-call": lambda: [overheads.first_call_seconds()],
-            "random": lambda: _measure_random(seed, arrays),
-            "calls": lambda: _singly(overheads.call_seconds()),
-            "model": lambda: _singly(models.model_seconds()),
-            "serving": lambda: _singly(models.serving_seconds(seed)),
-        }
-        for part in filter(parts.__contains__, others):
-            try:
-                yield from ((part, values) for values in others[part]())
-            except Exception as error:  # The parts after it are still worth having.
-                yield part, {"fault": f"{type(error).__name__}: {error}"}
+    contenders = _contenders(row, case, resolve_backend(row.backend))
+    if case.groups:  # It has no plan to send to another process.
+        contenders["ours"](*arrays.operands(case))
+    elif row.has_triton or case.activation == "quick_gelu":
+        # Triton compiles alike for extents that are alike modulo 16.
+        m, n, k = (256 + extent % 16 for extent in (case.m, case.n, case.k))
+        small = arrays.operands(replace(case, m=m, n=n, k=k))
+        contenders["triton" if row.has_triton else "peer"](*small)
+
+
+def _call_once(workload: Workload, contender: str) -> None:
+    import torch
+
+    from cutlass_edu.profiler.benchmark import judging
+
+    torch.cuda.empty_cache()  # Every worker holds some of the GPU's memory.
+    with tuning.ignored(), background.disabled():
+        contest = judging.contest_of(workload, "cuda")
+        getattr(contest, contender)(*contest.draw())
+
+
+def measure(parts: Sequence[str], seed: int) -> Iterator[Figures]:
+    """Run the named parts in the order of `PARTS`, giving figures as they come."""
+    waiting = [part for part in PARTS if part in parts]
+    while waiting:
+        part = waiting.pop(0)
+        try:
+            with tuning.ignored(), exclusive():
+                yield from ((part, values) for values in _measure_part(part, seed))
+        except Exception as error:  # The parts after it are still worth having.
+            yield part, _fault(error)
+        if waiting and not _gpu_still_works():
+            yield from _in_a_new_process(waiting, seed)
+            return
+
+
+def _measure_part(part: str, seed: int) -> Iterable[dict[str, Any]]:
+    arrays = arrays_for(resolve_backend("gpu"), SEED)
+    for row in selected_rows([part]):
+        return ({name: _measure_case(row, case, arrays)} for name, case in row.cases.items())
+    for work in (x for x in WORKLOAD_ROWS if x.name == part):
+        return ({name: _measure_workload(work, x)} for name, x in work.cases.items())
+    others: dict[str, Callable[[], Iterable[dict[str, Any]]]] = {
+        "host": lambda: [overheads.host_seconds()],
+        "first-call": lambda: [overheads.first_call_seconds()],
+        "random": lambda: _measure_random(seed, arrays),
+        "calls": lambda: _singly(overheads.call_seconds()),
+        "model": lambda: _singly(models.model_seconds()),
+        "serving": lambda: _singly(models.serving_seconds(seed)),
+    }
+    return others[part]()
+
+
+def _fault(error: Exception) -> dict[str, str]:
+    return {"fault": f"{type(error).__name__}: {error}"}
+
+
+def _gpu_still_works() -> bool:
+    import torch
+
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _in_a_new_process(parts: list[str], seed: int) -> Iterator[Figures]:
+    command, last = [sys.executable, "-m", _MODULE, str(seed), *parts], parts[0]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout or ():
+            if line.startswith(_MODULE):  # A library may print too.
+                last, values = json.loads(line.removeprefix(_MODULE))
+                yield last, values
+    for part in parts[parts.index(last) :] if process.returncode else ():
+        yield part, {"fault": f"its process ended with status {process.returncode}"}
 
 
 def _singly(figures: Iterable[tuple[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -201,9 +287,35 @@ def _measure_case(row: Row, case: Case, arrays: Arrays) -> dict[str, Any]:
         operands = arrays.rotation(case, backend)
         facts = _kernel_facts(case, backend, contenders["ours"], operands[0])
         timings = (_sustained if row is SUSTAINED else _in_bursts)(contenders, operands)
-    except (ValueError, RuntimeError) as error:
-        return {"fault": str(error)}
-    return facts | {
+    except Exception as error:
+        return _fault(error)
+    return facts | _figures(timings, verdicts)
+
+
+def _measure_workload(row: WorkloadRow, workload: Workload, device: str = "cuda") -> dict[str, Any]:
+    """Likewise for a kernel of a model."""
+    import torch
+
+    from cutlass_edu.profiler.benchmark import judging
+
+    try:
+        torch.manual_seed(zlib.crc32(f"{row.name} {workload}".encode()))  # No two get equal values.
+        contest = judging.contest_of(workload, device)
+        operands = judging.rotation(contest, resolve_backend("gpu").l2_bytes)
+        verdicts = judging.verdicts(contest, operands[0])
+        for name, verdict in verdicts.items():
+            if verdict.fault:
+                return {"fault": f"{name}: {verdict.fault}"}
+        contenders = {"ours": contest.ours, "peer": contest.peer}
+        if row.is_eager:
+            return _figures(judging.race_eagerly(contenders, operands, ROUNDS, device), verdicts)
+        return _figures(_in_bursts(contenders, operands), verdicts)
+    except Exception as error:
+        return _fault(error)
+
+
+def _figures(timings: Mapping[str, Timing], verdicts: Mapping[str, Verdict]) -> dict[str, Any]:
+    return {
         "seconds": {name: _short(timing.seconds) for name, timing in timings.items()},
         "ratio": {name: _short(speedup(x, timings["peer"])) for name, x in timings.items()},
         "spread": {name: _short(timing.spread) for name, timing in timings.items()},
@@ -231,7 +343,7 @@ def _kernel_facts(
     return {"kernel": str(plan.config), "workspace": workspace - repacked}
 
 
-def _in_bursts(contenders: Mapping[str, Contender], operands: list[Operands]) -> dict[str, Timing]:
+def _in_bursts(contenders: Mapping[str, Contender], operands: Sequence[Any]) -> dict[str, Timing]:
     import torch
 
     torch.cuda.synchronize()
@@ -265,3 +377,8 @@ def _keep_busy(batch: GraphBatch, seconds: float) -> float:
     end.synchronize()
     batch.gpu_seconds = start.elapsed_time(end) / 1e3 / (replays * batch.calls)
     return batch.gpu_seconds
+
+
+if __name__ == "__main__":
+    for figures in measure(sys.argv[2:], int(sys.argv[1])):
+        print(_MODULE, json.dumps(figures), flush=True)

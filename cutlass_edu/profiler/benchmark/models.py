@@ -48,19 +48,26 @@ def cases() -> list[Case]:
     ]
 
 
+def llama(device: str) -> Any:
+    """The stock model, with random weights."""
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    with torch.device(device):
+        return LlamaForCausalLM(LlamaConfig(**LLAMA)).bfloat16()
+
+
 class _Pair:
     """Two models with equal random weights, as "ours" and "peer"."""
 
     def __init__(self, device: str) -> None:
         import torch
-        from transformers import LlamaConfig, LlamaForCausalLM
 
         from cutlass_edu.torch import swap_linear_layers
 
         torch.manual_seed(0)
-        with torch.device(device):
-            stock = LlamaForCausalLM(LlamaConfig(**LLAMA)).bfloat16()
-            self.prompt = torch.randint(LLAMA["vocab_size"], (1, MOST_REQUEST_TOKENS))
+        stock = llama(device)
+        self.prompt = torch.randint(LLAMA["vocab_size"], (1, MOST_REQUEST_TOKENS), device=device)
         self.models = {"peer": stock, "ours": swap_linear_layers(copy.deepcopy(stock))}
         self._synchronize = torch.get_device_module(device).synchronize
 

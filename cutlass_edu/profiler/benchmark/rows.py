@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cutlass_edu.dtypes import BF16, E4M3, F16, F32, F64, S8, TF32, ElementType
+from cutlass_edu.profiler.benchmark.workloads import WORKLOAD_ROWS
 from cutlass_edu.profiler.shapes import NamedShape, read_shapes
 from cutlass_edu.timing.case import Case, Matrix
 from cutlass_edu.timing.yardstick import result_type
@@ -93,8 +94,8 @@ SUSTAINED = replace(
 SUITE_PARTS = (*(row.name for row in ROWS), SUSTAINED.name, "host", "first-call")
 """The parts that every recording has."""
 
-MODEL_PARTS = ("model", "serving")
+MODEL_PARTS = ("fused-llama", "fused-llama-eager", "model", "serving")
 """The parts that need Hugging Face's transformers."""
 
-PARTS = (*SUITE_PARTS, "random", "calls", *MODEL_PARTS)
+PARTS = (*SUITE_PARTS, "random", "calls", *(row.name for row in WORKLOAD_ROWS), "model", "serving")
 """All that can be selected, in the order in which it runs."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from cutlass_edu.profiler.benchmark.random_shapes import KINDS, RandomShape
 from cutlass_edu.profiler.benchmark.rows import PARTS, ROWS, SUSTAINED, Row
+from cutlass_edu.profiler.benchmark.workloads import WORKLOAD_ROWS, WorkloadRow
 from cutlass_edu.recorded import Recording, checked
 from cutlass_edu.timing.case import Case
 from cutlass_edu.timing.racing import figures
@@ -47,7 +48,7 @@ def read_run(path: Path) -> Recording:
 
 def faults(run: Recording) -> list[str]:
     """Every part or case that was wrong or could not run, and why."""
-    titles, found = {row.name: row.work for row in ROWS}, []
+    titles, found = {row.name: row.work for row in (*ROWS, *WORKLOAD_ROWS)}, []
     for part in PARTS:
         for name, result in run.values.get(part, {}).items():
             if name == "fault":
@@ -66,7 +67,7 @@ def ratio(result: Result, contender: str = "ours") -> float:
     return result.get("ratio", {}).get(contender, math.nan)
 
 
-def is_complete(run: Recording, row: Row) -> bool:
+def is_complete(run: Recording, row: Row | WorkloadRow) -> bool:
     """Whether every shape of a row was run."""
     return run.values.get(row.name, {}).keys() == row.cases.keys()
 
@@ -90,12 +91,33 @@ def speed_table(run: Recording) -> Table:
     lines = []
     for row in filter(lambda row: is_complete(run, row), ROWS):
         results = run.values[row.name]
-        name, worst = min(results.items(), key=lambda item: _slowness(item[1]))
-        lines.append([
-            row.work, row.peer, _mean(results.values(), "triton"), _mean(results.values()),
-            f"{_rounded_down(ratio(worst))} ({name})" if len(results) > 1 else "-",
-        ])  # fmt: skip
+        means = _mean(results.values(), "triton"), _mean(results.values())
+        lines.append([row.work, row.peer, *means, _worst(results)])
     return Table(["work", "peer", "Triton", "ours", "our worst shape"], lines)
+
+
+def _worst(results: dict[str, Result]) -> str:
+    name, worst = min(results.items(), key=lambda item: _slowness(item[1]))
+    return f"{_rounded_down(ratio(worst))} ({name})" if len(results) > 1 else "-"
+
+
+def workload_table(run: Recording) -> Table:
+    """The same for the kernels of models."""
+    lines = []
+    for row in filter(lambda row: is_complete(run, row), WORKLOAD_ROWS):
+        results = run.values[row.name]
+        lines.append([row.work, row.peer, _mean(results.values()), _worst(results)])
+    return Table(["work", "peer", "geometric mean", "worst shape"], lines)
+
+
+def workload_shape_table(run: Recording, row: WorkloadRow) -> Table:
+    """One of those rows, shape by shape."""
+    lines = [
+        [name, *(figures(1e6 * result["seconds"][x]) for x in ("ours", "peer")), *_outcome(result)]
+        for name, result in _figures_of(run, row.name).items()
+        if "fault" not in result
+    ]
+    return Table(["shape", "ours, µs", "peer, µs", "ratio", "spread", "error"], lines)
 
 
 def random_table(run: Recording) -> Table:
@@ -187,8 +209,11 @@ def _shape_headings(speeds: list[str]) -> list[str]:
 
 
 def _cells(case: Case, result: Result, contenders: tuple[str, ...]) -> list[str]:
-    spread, kernel = max(result["spread"][x] for x in ("ours", "peer")), result["kernel"]
-    return [
-        str(case), *map(_teraflops(case, result), contenders), _rounded_down(ratio(result)),
-        f"{spread:.1%}", f"{result['error']['ours']:.1e}", kernel and f"`{kernel}`",
-    ]  # fmt: skip
+    speeds, kernel = map(_teraflops(case, result), contenders), result["kernel"]
+    return [str(case), *speeds, *_outcome(result), kernel and f"`{kernel}`"]
+
+
+def _outcome(result: Result) -> list[str]:
+    """The ratio, the spread and the error."""
+    spread = max(result["spread"][x] for x in ("ours", "peer"))
+    return [_rounded_down(ratio(result)), f"{spread:.1%}", f"{result['error']['ours']:.1e}"]
