@@ -14,7 +14,7 @@ from cutlass_edu.torch import subclasses
 from cutlass_edu.torch.feed_forward import call_block
 from cutlass_edu.torch.grouped import grouped_linear
 from cutlass_edu.torch.layers import Linear
-from cutlass_edu.torch.mixins import Mixin, has_hooks, is_intercepted
+from cutlass_edu.torch.mixins import Mixin, is_intercepted
 from cutlass_edu.torch.operators import FLOATS, call_linear
 from cutlass_edu.torch.reading import FUNCTION, Steps, steps_of
 
@@ -144,8 +144,7 @@ def blocks_in(sequence: nn.Module) -> dict[int, Block]:
         fusion = getattr(layer, "_fusion", None)
         if type(layer) is not Linear or fusion is None or layer.activation is None:
             continue
-        is_fused = fusion.holds() and getattr(identity, "_fusion", None) is fusion
-        if is_fused and not (has_hooks(layer) or has_hooks(identity)):
+        if fusion.holds() and getattr(identity, "_fusion", None) is fusion:
             if (last := _parameters(members[position + 2])) is not None:
                 found[position] = Block(None, layer.weight, layer.bias, *last, layer.activation)
     return found

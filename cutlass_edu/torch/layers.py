@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from cutlass_edu.torch.activations import activation_named
+from cutlass_edu.torch.mixins import has_hooks, is_intercepted
 from cutlass_edu.torch.operators import call_linear
 
 
@@ -23,7 +24,7 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """Apply the layer and its activation."""
-        is_apart = self._fusion is not None and not self._fusion.holds()
+        is_apart = self._fusion is not None and self._fusion.leaves_activation()
         return call_linear(input, self.weight, self.bias, None if is_apart else self.activation)
 
     def extra_repr(self) -> str:
@@ -34,9 +35,12 @@ class Linear(nn.Linear):
 class _Fusion:
     """The tie between a layer that has taken in an activation, and the ``nn.Identity`` after it.
 
-    An adapter such as LoRA wraps the layer, and adds a term that belongs before the activation. So
-    both ask at each call whether they are still neighbours. If not, the activation goes back.
+    An adapter such as LoRA wraps the layer, and adds a term that belongs before the activation, and
+    a hook expects the layer's own output. So both ask at each call whether they are still
+    neighbours with nothing between them. If not, the activation goes back.
     """
+
+    _was_left = False
 
     def __init__(self, sequence: nn.Module, names: tuple[str, str], activation: nn.Module) -> None:
         self._sequence = weakref.ref(sequence)  # A cycle would keep a deleted model on the GPU.
@@ -55,12 +59,18 @@ class _Fusion:
             and isinstance(follower, nn.Identity)
             and layer._fusion is self
             and getattr(follower, "_fusion", None) is self
-            and "forward" not in layer.__dict__  # Some adapters replace only the method.
+            and not (is_intercepted(layer) or has_hooks(follower) or has_hooks(self._activation))
         )
+
+    def leaves_activation(self) -> bool:
+        """Whether the layer must leave it to `follow`. A hook may remove itself before then."""
+        if self._was_left == self.holds():  # Written only on a change, which tracers prefer.
+            self._was_left = not self._was_left
+        return self._was_left
 
     def follow(self, input: Tensor) -> Tensor:
         """The ``forward`` of the ``nn.Identity``."""
-        return input if self.holds() else self._activation(input)
+        return input if self.holds() and not self._was_left else self._activation(input)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._sequence(), self._names, self._activation

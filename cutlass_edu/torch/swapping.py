@@ -24,8 +24,8 @@ def swap_linear_layers(model: nn.Module, fuse: bool = False) -> nn.Module:
         fuse: Also fuse MLPs, gated or not, and run Hugging Face's experts as grouped products.
             Once a layer of an MLP is wrapped, hooked or replaced, it computes as it did before.
             In an ``nn.Sequential``, a layer takes in the ReLU, GELU, SiLU, Sigmoid or Tanh that
-            follows it, and leaves ``nn.Identity`` in its place. That layer's own output, as its
-            hooks see it, is then the activation's.
+            follows it, and leaves ``nn.Identity`` in its place. It gives the activation back
+            while either of the two is wrapped or hooked.
 
     Example:
         >>> from torch import nn

@@ -150,6 +150,25 @@ def test_a_sequence_fuses_the_derivative_while_its_last_layer_is_bare(edit, prod
     assert ("at_before" in products.calls) == (edit is None)
 
 
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+@pytest.mark.parametrize("edit", ["hook", "pre_hook", "backward_hook"])
+@pytest.mark.parametrize("name", ["0", "1"])
+def test_a_hook_parts_a_layer_from_its_activation_until_it_is_removed(name, edit, products, draw):
+    models, (x,) = pair(perceptron(), products.device), draw((3, 4))
+    handles = [EDITS[edit](model, name) for model in models]
+    assert_close(*(both_passes(model, x) for model in models))
+    assert not ours.describe_swap(models[0]).fused
+    handles[0].remove()
+    assert ours.describe_swap(models[0]).fused == {"0": "layer and gelu"}
+
+
+def test_a_hook_that_removes_itself_loses_no_activation(products, draw):
+    (swapped, theirs), (x,) = pair(perceptron()[:2], products.device), draw((3, 4))
+    handle = swapped[0].register_forward_hook(lambda *_: handle.remove())
+    for _ in range(2):
+        assert_close(swapped(x), theirs(x))
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.slow
 @pytest.mark.parametrize("make", [Gated, perceptron])
