@@ -6,6 +6,7 @@ who reads it and does not run it.
 
 import ast
 import html
+import itertools
 import json
 import re
 from pathlib import Path
@@ -25,6 +26,7 @@ from cutlass_edu.course.syllabus import MODELS, SYLLABUS, Entry, entry
 FROM_A_LESSON = {"](../cutlass_edu/": "](../../cutlass_edu/", "](../docs/": "](../"}
 PARTS = list(dict.fromkeys(x.part for x in SYLLABUS))
 OLDEST_GPU = {75: "a T4 or later", 80: "an A100 or later", 90: "an H100"}
+MOST_IMPORT_LINES = 4  # that are left in sight at the top of a cell
 
 Cell = dict[str, Any]
 
@@ -76,12 +78,32 @@ def opening(lesson: Entry, set_up: Cell, repository: str) -> str:
     )
 
 
+def lines_of_imports(code: str) -> int:
+    """How many lines at the top of a cell do nothing but import names."""
+    try:
+        statements = ast.parse(code).body
+    except SyntaxError:  # one of IPython's magics
+        return 0
+    imports = itertools.takewhile(lambda x: isinstance(x, ast.Import | ast.ImportFrom), statements)
+    return max((x.end_lineno for x in imports), default=0)
+
+
 def only_imports(code: str) -> bool:
     """Whether a cell does nothing but import names."""
-    try:
-        return all(isinstance(x, ast.Import | ast.ImportFrom) for x in ast.parse(code).body)
-    except SyntaxError:  # one of IPython's magics
-        return False
+    return lines_of_imports(code) == len(code.splitlines())
+
+
+def with_imports_apart(cell: Cell) -> list[Cell]:
+    """Cut a long run of imports off the top of a cell, so that it can be folded."""
+    lines = "".join(cell["source"]).splitlines(keepends=True)
+    count = lines_of_imports("".join(lines)) if cell["cell_type"] == "code" else 0
+    if not MOST_IMPORT_LINES < count < len(lines):
+        return [cell]
+    imports = {"id": f"{cell['id']}-imports", "metadata": {}, "outputs": []}
+    return [
+        cell | imports | {"source": "".join(lines[:count]).rstrip()},
+        cell | {"source": "".join(lines[count:]).lstrip("\n")},
+    ]
 
 
 def dress(cell: Cell, *, is_set_up: bool) -> None:
@@ -101,6 +123,7 @@ def dress(cell: Cell, *, is_set_up: bool) -> None:
 def chapter(path: Path, repository: str) -> str:
     """A notebook's JSON, as the site shows it."""
     notebook = json.loads(path.read_text(encoding="utf-8"))
+    notebook["cells"] = [x for cell in notebook["cells"] for x in with_imports_apart(cell)]
     code = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
     title, *rest = notebook["cells"][0]["source"]
     facts = opening(entry(path.stem), code[0], repository)

@@ -40,6 +40,21 @@ def test_a_chapter_names_a_gpu_only_if_its_notebook_ran_on_one(tmp_path):
     assert "saved from a run on the simulator" in opening_of(tmp_path / original.name)
 
 
+def test_long_imports_are_folded_and_no_code_is_lost():
+    def code_of(notebook):
+        return [x for x in json.loads(notebook)["cells"] if x["cell_type"] == "code"]
+
+    def words(cells):
+        return " ".join("".join(cell["source"]) for cell in cells).split()
+
+    for path in originals():
+        shown = code_of(lessons.chapter(path, ""))
+        assert words(shown) == words(code_of(path.read_text(encoding="utf-8")))
+        for cell in shown:
+            if lessons.lines_of_imports("".join(cell["source"])) > lessons.MOST_IMPORT_LINES:
+                assert "hide-input" in cell["metadata"]["tags"], path.name
+
+
 @pytest.mark.parametrize("repository", ["", EXAMPLE, f"{EXAMPLE}.git"])
 def test_the_public_address_turns_on_the_source_and_colab(repository):
     app, is_public = site(repository), bool(repository)
