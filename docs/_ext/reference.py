@@ -5,6 +5,9 @@ in ``docs/api_notes/LEVEL.txt``, in a docstring's sections, under a line ``## na
 Names that share an entry each get the lines of its ``Args`` that they have a parameter for.
 A section ``Types`` says what each ``Any`` of a signature stands for, and ``return`` the result's.
 A class's types hold for its methods, and those of the entry ``## *`` for the whole level.
+A section ``Methods`` explains the arguments that a method's docstring does not, since many methods
+share them. It holds for a class and those derived from it, or under ``## *`` for the level.
+In both sections, ``method.name`` speaks of one method alone.
 """
 
 import doctest
@@ -12,7 +15,7 @@ import functools
 import re
 import symtable
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import griffe
 import public
@@ -37,20 +40,30 @@ class Text:
     prose: str = ""
     example: str = ""
     types: dict[str, str] = field(default_factory=dict)
+    methods: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
     def parse(text: str) -> "Text":
         """Take a docstring apart. Its example comes last."""
         prose, *rest = EXAMPLE.split(f"{text.strip()}\n", maxsplit=1)
-        listed = re.search(r"^Types:\n((?: .*\n)+)", prose, re.MULTILINE)
-        rows = [line.strip().split(": ", 1) for line in listed[1].splitlines()] if listed else []
-        types = {name: kind for names, kind in rows for name in names.split(", ")}
-        prose = prose.replace(listed[0], "") if listed else prose
-        return Text(prose, textwrap.dedent("".join(rest)), types)
+        prose, types = without_section("Types", prose)
+        prose, methods = without_section("Methods", prose)
+        return Text(prose, textwrap.dedent("".join(rest)), types, methods)
 
     def __add__(self, other: "Text") -> "Text":
         prose = f"{self.prose}\n{other.prose}"
-        return Text(prose, self.example + other.example, self.types | other.types)
+        tables = self.types | other.types, self.methods | other.methods
+        return Text(prose, self.example + other.example, *tables)
+
+
+def without_section(title: str, prose: str) -> tuple[str, dict[str, str]]:
+    """Cut out a section of lines like ``name, name: text``, and give each name's text."""
+    section = re.search(rf"^{title}:\n((?: .*\n)+)", prose, re.MULTILINE)
+    if not section:
+        return prose, {}
+    rows = [line.strip().split(": ", 1) for line in section[1].splitlines()]
+    table = {name: text for names, text in rows for name in names.split(", ")}
+    return prose.replace(section[0], ""), table
 
 
 def only_for(thing: Source, prose: str) -> str:
@@ -83,7 +96,7 @@ def notes() -> dict[str, Text]:
                     raise ValueError(f"{path.name} has a note on {name}, which is not exported")
                 prose = only_for(things[name], note.prose) if len(names) > 1 else note.prose
                 key = things[name].path
-                found[key] = found.get(key, Text()) + Text(prose, note.example, note.types)
+                found[key] = found.get(key, Text()) + replace(note, prose=prose)
     return found
 
 
@@ -143,13 +156,42 @@ def wrapped(thing: griffe.Object) -> Source:
 def text_of(thing: Source) -> Text:
     """All that the API says of a module, a name or a member."""
     docstring = wrapped(thing).docstring
-    wider = level_of(thing), thing.path.rpartition(".")[0]  # its level, and a member's class
-    text = Text(types={k: v for x in wider for k, v in notes().get(x, Text()).types.items()})
-    text += Text.parse(docstring.value if docstring else "")
+    text = shared_notes(thing) + Text.parse(docstring.value if docstring else "")
     text += notes().get(thing.path, Text())
-    text.prose += inherited_arguments(thing, text.prose) if thing.is_class else ""
+    if thing.is_class:
+        text.prose += inherited_arguments(thing, text.prose)
+    elif thing.is_function and thing.parent.is_class:
+        text.prose += method_arguments(thing, text)
     text.example = with_imports(text.example, thing)
     return text
+
+
+def shared_notes(thing: Source) -> Text:
+    """The types and arguments that a name has from its level, and a member from its classes."""
+    owner = thing.parent
+    classes = [*reversed(owner.mro()), owner] if owner is not None and owner.is_class else []
+    shared = Text()
+    for key in level_of(thing), *(each.path for each in classes):
+        note = notes().get(key, Text())
+        shared.types |= for_one(thing.name, note.types)
+        shared.methods |= for_one(thing.name, note.methods)
+    return shared
+
+
+def for_one(method: str, table: dict[str, str]) -> dict[str, str]:
+    """A section's rows, in which ``method.name`` takes the place of ``name``."""
+    own = {key.partition(".")[2]: x for key, x in table.items() if key.startswith(f"{method}.")}
+    return table | own
+
+
+def method_arguments(method: Source, text: Text) -> str:
+    """What the notes say of the arguments that a method's own prose leaves out."""
+    names: dict[str, list[str]] = {}
+    for name in unexplained(method, text.prose):
+        if name in text.methods:
+            names.setdefault(text.methods[name], []).append(name)
+    rows = "".join(f"    {', '.join(alike)}: {meaning}\n" for meaning, alike in names.items())
+    return f"\nArgs:\n{rows}" if rows else ""
 
 
 def type_of(annotation: object, name: str, text: Text) -> str:

@@ -21,6 +21,15 @@ def things_of(level):
     return {home: x for home, x in sorted(things.items()) if reference.level_of(x) == level}
 
 
+def members_of(things):
+    classes = {home: x for home, x in things.items() if x.is_class}
+    return {
+        f"{home}.{name}": member
+        for home, owner in classes.items()
+        for name, member in public.shown_members(owner).items()
+    }
+
+
 def faults_of(thing):
     text, function = reference.text_of(thing), reference.wrapped(thing)
     if not (function.is_function or function.is_class):
@@ -31,7 +40,8 @@ def faults_of(thing):
     written |= {"return": function.returns} if function.is_function else {}
     if names := [x for x in written if reference.type_of(written[x], x, text) in ("", "Any")]:
         yield f"gives no type for {names}"
-    if not text.example and thing.path not in uses.first_uses():
+    # A method's example is its class's.
+    if not (text.example or thing.parent.is_class or thing.path in uses.first_uses()):
         yield "has no example, and no lesson or guide uses it"
     found = getattr(arch, thing.name, None) if reference.level_of(thing) == "arch" else None
     if isinstance(found, Instruction) and not isinstance(found.ptx, str):
@@ -46,7 +56,9 @@ def test_every_level_has_a_page():
 @pytest.mark.parametrize("level", LEVELS)
 def test_arguments_types_and_an_example(level):
     """What is missing goes in the docstring, or in docs/api_notes: see docs/_ext/reference.py."""
-    faults = [f"{home} {x}" for home, thing in things_of(level).items() for x in faults_of(thing)]
+    things = things_of(level)
+    things |= members_of(things)
+    faults = [f"{home} {x}" for home, thing in things.items() for x in faults_of(thing)]
     assert not faults, "\n".join(faults)
 
 
@@ -55,8 +67,7 @@ def test_examples_run_as_pasted(level, monkeypatch, tmp_path):
     monkeypatch.setenv("CUTLASS_EDU_BACKEND", "sim")
     monkeypatch.chdir(tmp_path)
     things = things_of(level)
-    for home, owner in [item for item in things.items() if item[1].is_class]:
-        things |= {f"{home}.{name}": x for name, x in public.shown_members(owner).items()}
+    things |= members_of(things)
     things |= {module.path: module for module in public.levels().get(level, [])}
     examples = {reference.text_of(thing).example: home for home, thing in things.items()}
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
@@ -82,3 +93,5 @@ def test_what_is_missing_is_found(monkeypatch):
         "has no example, and no lesson or guide uses it",
         "does not name its PTX",
     ]
+    release = public.shown_members(public.find("cutlass_edu.threadblock.Pipeline"))["release"]
+    assert list(faults_of(release)) == ["does not explain ['position']"]
