@@ -100,7 +100,8 @@ def nature(thing: Source) -> str:
     if isinstance(found, Instruction):
         older = ", and emulated before that" if found.otherwise else ""
         where = "only on" if found.until == found.since else "from"
-        ptx = f" PTX: ``{' '.join(found.ptx.split())}``" if isinstance(found.ptx, str) else ""
+        text = " ".join(found.ptx.split()) if isinstance(found.ptx, str) else ""
+        ptx = f" PTX: ``{text}``" if text else ""
         return f"Instruction, {where} sm_{found.since}{older}.{ptx}"
     if "cuda.jit" in decorators:
         return "Kernel."
