@@ -26,17 +26,19 @@ def footnote(figure: Figure, text: str) -> None:
 
 def bars(values: Mapping[str, float], unit: str, title: str = "", origin: str = "") -> Picture:
     """A bar for each name, top to bottom. One called "cuBLAS..." is grey."""
+    # A count is exact, so it has no significant figures to round to.
+    labels = {name: f"{x:,}" if isinstance(x, int) else figures(x) for name, x in values.items()}
     with drawing(7.5, 1.2 + 0.34 * len(values)) as figure:
         axes = figure.add_subplot(title=title, xlabel=unit)
         colours = [GREY if name.startswith(CUBLAS) else BLUE for name in values]
         lengths = [0 if math.isnan(value) else value for value in values.values()]
         drawn = axes.barh(list(values), lengths, 0.65, color=colours)
-        axes.bar_label(drawn, [figures(value) for value in values.values()], padding=4)
+        axes.bar_label(drawn, list(labels.values()), padding=4)
         axes.set_xlim(0, 1.1 * max(lengths) or 1)
         axes.invert_yaxis()
         axes.tick_params(axis="y", length=0)
         footnote(figure, origin)
-    listed = "; ".join(f"{name} {figures(value)}" for name, value in values.items())
+    listed = "; ".join(f"{name} {label}" for name, label in labels.items())
     return Picture(figure, f"Bar chart. {title}, in {unit}: {listed}. {origin}.")
 
 
