@@ -74,6 +74,16 @@ def expect_equal(
         raise WrongAnswerError(fault)
 
 
+def is_close(got: np.ndarray, exact: np.ndarray, floor: float = 2**-24) -> np.ndarray:
+    """Which elements are within two roundings to FP16, or within `floor`, of the exact ones."""
+    return np.isclose(got, exact, rtol=2**-10, atol=floor)
+
+
+def expect_close(got: np.ndarray, exact: np.ndarray, name: str, floor: float = 2**-24) -> None:
+    """`expect_equal`, for a result that need only be `is_close`."""
+    expect_equal(np.where(is_close(got, exact, floor), exact, got), exact, name)
+
+
 def unwritten(*shape: int, dtype: Any = np.float32) -> np.ndarray:
     """An output array full of NaN, so that an element that nobody writes stands out."""
     return np.full(shape, np.nan, dtype)

@@ -217,10 +217,8 @@ class Review:
         m, n, k = rung.padded(VERIFIED_ON_GPU)
         with self.case(f"M, N, K = {m}, {n}, {k}, on the GPU"):
             expect_exact(rung, (m, n, k), backend, gemm)
-        if os.environ.get("CUTLASS_EDU_UNTIMED"):  # for tests, which share their GPU
-            self._marks.append((SKIPPED, "speed", "not marked: CUTLASS_EDU_UNTIMED is set"))
-            return
-        for _ in range(ATTEMPTS):
+
+        def attempt() -> tuple[float, str]:
             time.sleep(climbing.REST_SECONDS)
             times = timing.race_cublas(
                 {"yours": gemm, "ours": functools.partial(rung.gemm, backend=backend)},
@@ -228,15 +226,14 @@ class Review:
             )  # fmt: skip
             yours, peer = times["yours"], CUBLAS if of_cublas and CUBLAS in times else "ours"
             shares = {name: each.seconds / yours.seconds for name, each in times.items()}
-            if shares[peer] >= share:
-                break
-        found = f"{figures(yours.tflops(*climbing.TIMED_SHAPE))} TFLOP/s"
-        for name in (name for name in ("ours", CUBLAS) if name in times):
-            found += f", {shares[name]:.0%} of {name}" + f" (at least {share:.0%})" * (name == peer)
-        if shares[peer] < share:
-            default = "Compare your mainloop's machine code with ours, as lesson 05 shows."
-            self._fail("speed", found, advice or default)
-        self._marks.append((PASSED, "speed", found))
+            found = f"{figures(yours.tflops(*climbing.TIMED_SHAPE))} TFLOP/s"
+            for name in (name for name in ("ours", CUBLAS) if name in times):
+                bound = f" (at least {share:.0%})" if name == peer else ""
+                found += f", {shares[name]:.0%} of {name}{bound}"
+            return shares[peer], found
+
+        default = "Compare your mainloop's machine code with ours, as lesson 05 shows."
+        self._mark_speed(attempt, share, advice or default)
 
     def race(
         self,
@@ -261,19 +258,29 @@ class Review:
             )
             self._marks.append((SKIPPED, "speed", f"not marked: there is no GPU here{remark}"))
             return
-        if os.environ.get("CUTLASS_EDU_UNTIMED"):
+
+        def attempt() -> tuple[float, str]:
+            arrays = [on_device(x) if isinstance(x, np.ndarray) else x for x in operands()]
+            times = timing.race({"yours": yours, "ours": ours}, [arrays])
+            reached = times["ours"].seconds / times["yours"].seconds
+            microseconds = figures(1e6 * times["yours"].seconds)
+            return reached, f"{microseconds} µs, {reached:.0%} of our speed (at least {share:.0%})"
+
+        self._mark_speed(attempt, share, advice or "Compare its machine code with ours.")
+
+    def _mark_speed(
+        self, attempt: Callable[[], tuple[float, str]], share: float, advice: str
+    ) -> None:
+        """Pass if any race reaches `share`. `attempt` gives the share reached, and it in words."""
+        if os.environ.get("CUTLASS_EDU_UNTIMED"):  # for tests, which share their GPU
             self._marks.append((SKIPPED, "speed", "not marked: CUTLASS_EDU_UNTIMED is set"))
             return
-        arrays = [on_device(x) if isinstance(x, np.ndarray) else x for x in operands()]
         for _ in range(ATTEMPTS):
-            times = timing.race({"yours": yours, "ours": ours}, [arrays])
-            if (reached := times["ours"].seconds / times["yours"].seconds) >= share:
-                break
-        microseconds = figures(1e6 * times["yours"].seconds)
-        found = f"{microseconds} µs, {reached:.0%} of our speed (at least {share:.0%})"
-        if reached < share:
-            self._fail("speed", found, advice or "Compare its machine code with ours.")
-        self._marks.append((PASSED, "speed", found))
+            reached, found = attempt()
+            if reached >= share:
+                self._marks.append((PASSED, "speed", found))
+                return
+        self._fail("speed", found, advice)
 
 
 def expect_exact(rung: Rung, shape: Shape, backend: Backend, gemm: Callable[..., object]) -> None:

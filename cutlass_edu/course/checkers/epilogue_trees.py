@@ -8,7 +8,14 @@ import numpy as np
 from cutlass_edu.arch import TensorMap
 from cutlass_edu.course.checkers import _hopper
 from cutlass_edu.course.exercises import build, exercise
-from cutlass_edu.course.judging import expect, expect_equal, expect_prediction, unwritten
+from cutlass_edu.course.judging import (
+    expect,
+    expect_close,
+    expect_equal,
+    expect_prediction,
+    is_close,
+    unwritten,
+)
 from cutlass_edu.course.reviewing import Review
 from cutlass_edu.dtypes import F16
 from cutlass_edu.ladder import model_epilogues as ours
@@ -49,11 +56,11 @@ def build_swiglu(review: Review, load: Any, epilogue: Any) -> str:
     with review.case(f"M, N, K = {m}, {n}, {k}", exact=False):
         report = review.call(swiglu, a, w_gate, w_up, d)
         expect(
-            not _is_close(d, up / (1 + np.exp(-up)) * gate).all(),
+            not is_close(d, up / (1 + np.exp(-up)) * gate).all(),
             "That is silu(up) * gate. The gate's boxes go first in the stage, so its accumulators "
             "are the first 64.",
         )
-        expect_equal(np.where(_is_close(d, exact), exact, d), exact)
+        expect_close(d, exact, "d")
     review.at_most(report, "global_bytes_written", d.nbytes, "Store only the final values.")
     _mark_machine_code(review)
     review.race(swiglu, ours.swiglu, lambda: _large_matrices(4), 0.9)
@@ -99,11 +106,6 @@ def _operands(*shapes: tuple[int, int]) -> list[np.ndarray]:
 
 def _large_matrices(count: int) -> list[np.ndarray]:
     return [x / 64 for x in _operands(*[(TIMED, TIMED)] * count)]
-
-
-def _is_close(d: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """Allow each element two roundings to FP16."""
-    return np.isclose(d, exact, rtol=2**-10, atol=2**-24)
 
 
 def _mark_machine_code(review: Review) -> None:

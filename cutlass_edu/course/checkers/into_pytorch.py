@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 
 from cutlass_edu.course.exercises import build, exercise
-from cutlass_edu.course.judging import expect, expect_equal, expect_prediction, unwritten
+from cutlass_edu.course.judging import (
+    expect,
+    expect_close,
+    expect_prediction,
+    unwritten,
+)
 from cutlass_edu.course.reviewing import Review
 from cutlass_edu.ladder.model_gradients import softmax_backward
 from cutlass_edu.ladder.model_reductions import THREADS, row_tile
@@ -88,5 +93,4 @@ def _problem(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 def _expect_close(found: np.ndarray, exact: np.ndarray, name: str) -> None:
     """Allow two roundings to FP16, and FP32's error in a mean near 100."""
-    is_close = np.isclose(found, exact, rtol=2**-10, atol=100 * 2**-20)
-    expect_equal(np.where(is_close, exact, found), exact, name)
+    expect_close(found, exact, name, floor=100 * 2**-20)

@@ -8,7 +8,13 @@ from numba import cuda, float32
 
 from cutlass_edu import sim
 from cutlass_edu.course.exercises import build, exercise
-from cutlass_edu.course.judging import expect, expect_equal, expect_prediction, unwritten
+from cutlass_edu.course.judging import (
+    expect,
+    expect_close,
+    expect_equal,
+    expect_prediction,
+    unwritten,
+)
 from cutlass_edu.course.reviewing import Review
 from cutlass_edu.ladder import model_reductions as ours
 from cutlass_edu.runtime import launch
@@ -86,7 +92,7 @@ def build_softmax(review: Review, kernel: Any) -> str:
                 "Some of y is infinite or NaN. Is the exponent at most 0 for every element, and "
                 "exactly 0 for the largest? And is every row written?",
             )
-            _expect_close(y, powers / powers.sum(axis=1, keepdims=True))
+            expect_close(y, powers / powers.sum(axis=1, keepdims=True), "y")
     _mark_cost(review, report, x.size, x.size)
     review.race(_launcher(kernel), ours.softmax, lambda: _large_operands()[::2])
     return "Each element crosses the memory bus twice, as in a copy."
@@ -108,7 +114,7 @@ def build_rms_norm(review: Review, kernel: Any) -> str:
         with review.case(description, exact=False):
             args = ours.row_tile(x), x, weight, y, EPSILON
             report = review.run(kernel, len(x), ours.THREADS, *args)
-            _expect_close(y, wide / root * weight)
+            expect_close(y, wide / root * weight, "y")
     _mark_cost(review, report, 2 * x.size, x.size)  # Each CTA reads the weights too.
     review.race(_launcher(kernel, EPSILON), ours.rms_norm, _large_operands)
     return "One reduction in place of two, and the same traffic."
@@ -128,12 +134,6 @@ def _launcher(kernel: Any, *numbers: Any) -> Callable[..., None]:
         launch(kernel, x.shape[0], ours.THREADS, ours.row_tile(x), x, *others, *numbers)
 
     return start
-
-
-def _expect_close(y: np.ndarray, exact: np.ndarray) -> None:
-    """Allow each element two roundings to FP16, and name the first that is further off."""
-    is_close = np.isclose(y, exact, rtol=2**-10, atol=2**-24)
-    expect_equal(np.where(is_close, exact, y), exact, "y")
 
 
 def _mark_cost(review: Review, report: sim.Report, loaded: int, stored: int) -> None:
