@@ -1,4 +1,4 @@
-"""Every example in a docstring, a page or the README runs, on the simulator."""
+"""Every example in a docstring, a page or the README runs: on the simulator, and some on a GPU."""
 
 import doctest
 import importlib
@@ -54,6 +54,17 @@ PAGES = files("*.md", "docs/*.md", "docs/guides/*.md", "docs/reference/*.md")
 @pytest.mark.slow
 @pytest.mark.parametrize("path", [page for page in PAGES if PYTHON_BLOCK.search(text(page))])
 def test_page(path, tmp_path):
+    run_page(path, tmp_path)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("guide", ["compose", "attention", "experts", "quantized"])
+def test_a_guide_runs_on_the_gpu(guide, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUTLASS_EDU_BACKEND", "gpu")
+    run_page(f"docs/guides/{guide}.md", tmp_path)
+
+
+def run_page(path, tmp_path):
     """A page's blocks run in order as one script, in a process of their own."""
     code = "\n".join(PYTHON_BLOCK.findall(text(path)))
     if re.search(r"^(import|from) (cutlass_edu\.)?torch", code, re.MULTILINE):
