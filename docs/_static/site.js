@@ -48,7 +48,19 @@ function enlarge(picture) {
   dialog.showModal();
 }
 
+// On a phone, three columns of prose would each be a word wide. The style sheet sets such a table
+// as one block for each row, in which each cell needs its heading.
+function prepareToStack(table) {
+  const headings = [...table.querySelectorAll("thead th")].map((th) => th.textContent.trim());
+  const cells = [...table.querySelectorAll("tbody td")];
+  const isProse = (cell) => cell.cellIndex > 0 && cell.textContent.trim().split(/\s+/).length > 6;
+  if (headings.length < 3 || !cells.some(isProse)) return;
+  table.classList.add("wordy");
+  for (const cell of cells) cell.dataset.heading = headings[cell.cellIndex];
+}
+
 document.addEventListener("DOMContentLoaded", () => {
+  document.querySelectorAll("article table.docutils").forEach(prepareToStack);
   for (const picture of document.querySelectorAll("article img")) {
     picture.tabIndex = 0;
     picture.onclick = () => enlarge(picture);
