@@ -172,7 +172,7 @@ _PRECISIONS = (
 )
 
 ACTIVATIONS = ("relu", *_NAMED)
-"""The activations that have names."""
+"""The activations that have names: relu, gelu, gelu_tanh, silu, sigmoid and tanh."""
 
 
 def check_activation(activation: Any) -> None:

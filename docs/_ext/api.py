@@ -4,7 +4,6 @@ The source is read and not run, so a device function shows the signature that it
 with, an instruction shows its operand kinds, and PyTorch need not be installed.
 """
 
-import itertools
 import re
 import textwrap
 from typing import Any
@@ -21,12 +20,12 @@ from sphinx.ext.napoleon import GoogleDocstring
 from sphinx.pycode import ModuleAnalyzer
 from sphinx.util import logging
 from sphinx.util.nodes import make_refnode
+from topics import by_topic
 from uses import first_uses
 
 from cutlass_edu import arch
 from cutlass_edu.runtime.instruction import Instruction
 
-MOST_UNGROUPED = 10  # a module with more names has a heading for each of its files
 INTRODUCTION = """\
 After ``import cutlass_edu as ce``, most programs need only :doc:`top`: `ce.gemm`,
 `ce.grouped_gemm`, `ce.plan` and `ce.launch`. The levels below it are for building kernels.
@@ -108,13 +107,6 @@ def nature(thing: Source) -> str:
     return "Device code." if "device_function" in decorators or "builtin" in decorators else ""
 
 
-def topic(file: griffe.Module) -> str:
-    """A file's name, as a heading."""
-    return re.sub(
-        r"\b(Tma|[Mm]ma)\b", lambda x: x[0].upper(), file.name.replace("_", " ").capitalize()
-    )
-
-
 def usage(thing: Source) -> str:
     """How to import a name, and where to see it used."""
     module, _, name = public.homes()[thing.path].rpartition(".")
@@ -159,16 +151,12 @@ class Writer:
         text += f".. py:module:: {module.path}\n\n{self.prose(module)}"
         if links := [f"`~{home}`" for name, home in homes.items() if name not in own]:
             text += f"Also here: {', '.join(links)}.\n\n"
-        files = [
-            (file, list(names))
-            for file, names in itertools.groupby(own, lambda name: things[name].module)
-        ]
-        for file, names in files:
-            if len(own) > MOST_UNGROUPED and len(files) > 1:
-                text += heading(topic(file), "-" if rule == "=" else "~")
+        topics = by_topic(module.path.removeprefix(f"{PACKAGE}."), {x: things[x] for x in own})
+        for title, names in topics.items():
+            text += heading(title, "-" if rule == "=" else "~") if title else ""
+            for file in {things[name].module.path: things[name].module for name in names}.values():
                 # In arch, a file's docstring has the rules that its instructions share.
-                about = self.prose(file) if file.parent.name == "arch" else f"{summary(file)}\n\n"
-                text += about * (file.path != module.path)
+                text += self.prose(file) if title and file.parent.name == "arch" else ""
             for name in names:
                 thing = things[name]
                 other = "function" if reference.wrapped(thing).is_function else "data"

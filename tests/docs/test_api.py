@@ -6,6 +6,7 @@ import re
 import public
 import pytest
 import reference
+import topics
 import uses
 
 from cutlass_edu import arch
@@ -51,6 +52,13 @@ def faults_of(thing):
 
 def test_every_level_has_a_page():
     assert not public.unplaced()
+
+
+def test_a_name_with_no_heading_stops_the_build():
+    things = {name: public.find(f"cutlass_edu.layout.{name}") for name in ("coalesce", "Layout")}
+    assert list(topics.by_topic("layout", things).values()) == [["Layout"], [], ["coalesce"]]
+    with pytest.raises(ValueError, match=r"no heading in torch for \['Layout', 'coalesce'"):
+        topics.by_topic("torch", things)
 
 
 @pytest.mark.parametrize("level", LEVELS)
