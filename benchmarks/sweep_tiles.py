@@ -19,7 +19,7 @@ from typing import Any
 
 from cutlass_edu import timing
 from cutlass_edu.device.choose import MOST_WORKSPACE, workload
-from cutlass_edu.device.cost import CostModel, estimate
+from cutlass_edu.device.cost import CostModel, estimate_each
 from cutlass_edu.kernel import GemmConfig
 from cutlass_edu.kernel.candidates import candidates
 from cutlass_edu.kernel.fitted_tiles import FITTED_TILES, tile_name
@@ -62,9 +62,9 @@ def shortlist(
 
     def ranked(fitted: list[str], model: CostModel) -> list[GemmConfig]:
         options = candidates(problems, backend, fitted=fitted)
-        found = {config: estimate(config, work, backend, model) for config in options}
-        modest = [config for config in found if found[config].workspace <= MOST_WORKSPACE]
-        return sorted(modest, key=lambda config: found[config].cycles)
+        found = estimate_each(options, work, backend, model)
+        order = found.cycles.argsort(kind="stable")
+        return [options[row] for row in order if found.workspace[row] <= MOST_WORKSPACE]
 
     def allowed(configs: Iterable[GemmConfig]) -> list[GemmConfig]:
         return [x for x in configs if kernels is None or kernel_of(shape, x, backend) in kernels]

@@ -17,7 +17,7 @@ from scipy.optimize import least_squares
 
 from cutlass_edu import recorded
 from cutlass_edu.device.choose import MOST_WORKSPACE, workload
-from cutlass_edu.device.cost import CostModel, Workload, estimate
+from cutlass_edu.device.cost import CostModel, Workload, estimate_each
 from cutlass_edu.kernel import GemmConfig
 from cutlass_edu.kernel.candidates import candidates
 from cutlass_edu.kernel.fitted_tiles import FITTED_TILES, tile_name
@@ -56,7 +56,7 @@ class Sample:
 
     def cycles(self, model: CostModel) -> list[float]:
         """The model's estimate for each kernel."""
-        return [estimate(config, self.work, self.backend, model).cycles for config in self.seconds]
+        return estimate_each(self.seconds, self.work, self.backend, model).cycles.tolist()
 
     def time_of_choice(self, cycles: Sequence[float], tiles: Sequence[str]) -> float:
         """The time of the kernel with the fewest `cycles`, if only these fitted `tiles` may run."""
@@ -160,9 +160,10 @@ def kernels_to_serve(model: CostModel, backend: Backend) -> int:
         for n, k in LLAMA_LAYERS:
             problems = RandomShape("", tokens, n, k, "A @ B.T").case.plan(backend=backend).problems
             work, options = workload(problems), candidates(problems, backend, fitted=model.tiles)
-            found = {config: estimate(config, work, backend, model) for config in options}
-            modest = (config for config in found if found[config].workspace <= MOST_WORKSPACE)
-            best = min(modest, key=lambda config: found[config].cycles)
+            found = estimate_each(options, work, backend, model)
+            best = options[
+                np.where(found.workspace > MOST_WORKSPACE, np.inf, found.cycles).argmin()
+            ]
             picked.add((tile_name(best), best.schedule))
     return len(picked)
 

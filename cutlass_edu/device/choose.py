@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from cutlass_edu.device.cost import MODEL, Workload, estimate
+import numpy as np
+
+from cutlass_edu.device.cost import MODEL, Workload, estimate_table
 from cutlass_edu.kernel import GemmConfig, Problem
-from cutlass_edu.kernel.candidates import candidates, shapes_of
+from cutlass_edu.kernel.candidates import candidate_table, shapes_of
 from cutlass_edu.kernel.family import FAMILIES
-from cutlass_edu.kernel.fitting import is_mn_major
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
 
@@ -24,32 +25,37 @@ def choose(
         backend: The GPU, real or simulated.
         split_k: As for `gemm`: None, a number of slices, or "stream".
     """
-    work, configs = workload(problems), candidates(problems, backend, split_k, MODEL.tiles)
-    options = {config: estimate(config, work, backend, MODEL) for config in configs}
-    modest = [config for config in options if options[config].workspace <= MOST_WORKSPACE]
-    best = min(modest or options, key=lambda config: options[config].cycles)
-    blocks = options[best].work_tiles * best.cluster[0] * best.cluster[1]
+    table, slices = candidate_table(problems, backend, split_k, MODEL.tiles)
+    work, is_offered = workload(problems), slices > 0
+    found = estimate_table(table, np.maximum(slices, 1), work, MODEL)
+    # The last key counts most. So it is the fastest of those offered whose workspace is modest.
+    row = np.lexsort((found.cycles, found.workspace > MOST_WORKSPACE, ~is_offered))[0]
+    best, blocks = table.config(row, slices[row]), int(found.work_tiles[row] * table.blocks[row])
     why_this_family = FAMILIES[best.family].reason.format(work.element)
     return best, (
-        f"{why_this_family}; of {len(options)} candidates this is estimated fastest, with "
-        f"{blocks} pieces of work for {backend.sm_count} multiprocessors"
+        f"{why_this_family}; of {np.count_nonzero(is_offered)} candidates this is estimated "
+        f"fastest, with {blocks} pieces of work for {backend.sm_count} multiprocessors"
     )
 
 
 def workload(problems: Sequence[Problem]) -> Workload:
     """What the cost model needs to know of one problem or a group."""
     first = problems[0]
+    (a_is_mn_major, a_pitch), (b_is_mn_major, b_pitch) = _rows_of(first.a), _rows_of(first.b)
     return Workload(
         shapes_of(problems),
         first.a_type,
         first.output_bytes / len(first.bs),
         first.fusion.is_heavy,
-        _straddles(first.a) or _straddles(first.b),
+        a_pitch % 128 > 0 or b_pitch % 128 > 0,
         first.promote,
-        (is_mn_major(first.a), is_mn_major(first.b)),
+        (a_is_mn_major, b_is_mn_major),
     )
 
 
-def _straddles(operand: View) -> bool:
-    """Whether it is read where it lies, in rows that do not start where L2's lines do."""
-    return any(x.has_aligned_rows(16) and x.strides[1] % 128 > 0 for x in (operand, operand.T))
+def _rows_of(operand: View) -> tuple[bool, int]:
+    """Whether an operand is read along M or N, and the pitch of its rows: 0 if it is repacked."""
+    if operand.has_aligned_rows(16):
+        return False, operand.strides[1]
+    is_mn_major = operand.T.has_aligned_rows(16)
+    return is_mn_major, operand.strides[2] * is_mn_major

@@ -7,15 +7,18 @@ Other types, families and GPUs reuse them; each family gives its own `multiply_c
 """
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from cutlass_edu import recorded
 from cutlass_edu.dtypes import ElementType
 from cutlass_edu.kernel import GemmConfig
-from cutlass_edu.kernel.division import ceil_div
-from cutlass_edu.kernel.family import FAMILIES
+from cutlass_edu.kernel.candidates import KernelTable, Shape
 from cutlass_edu.runtime.backend import Backend
 
 _LINE = 128
@@ -65,9 +68,9 @@ class CostModel:
         values = recorded.load("cost_model").values
         return cls(tiles=tuple(values.pop("tiles", ())), **values)
 
-    def slowest(self, *limits: float) -> float:
+    def slowest(self, *limits: Any) -> Any:
         """The time that several limits take together."""
-        return sum([limit**self.sharpness for limit in limits]) ** (1 / self.sharpness)
+        return reduce(operator.add, [x**self.sharpness for x in limits]) ** (1 / self.sharpness)
 
 
 MODEL = CostModel()
@@ -87,7 +90,7 @@ class Workload(NamedTuple):
         mn_major: Whether A's contiguous axis is M, and whether B's is N.
     """
 
-    shapes: Sequence[tuple[int, int, int, int]]
+    shapes: Sequence[Shape]
     element: ElementType
     output_bytes: float
     is_heavy: bool = False
@@ -97,86 +100,151 @@ class Workload(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """How a kernel would fare: its cycles, its work tiles, and its workspace in bytes."""
+    """How a kernel would fare. For a table of kernels, each field is an array.
 
-    cycles: float
-    work_tiles: int
-    workspace: int
+    Attributes:
+        workspace: In bytes.
+    """
+
+    cycles: Any
+    work_tiles: Any
+    workspace: Any
 
 
 def estimate(
     config: GemmConfig, work: Workload, backend: Backend, model: CostModel = MODEL
 ) -> Estimate:
-    """Estimate a configuration's time."""
-    (m, n, k), (down, across) = config.tile, config.cluster
-    blocks, acc_bytes = down * across, work.element.accumulator.bytes
-    reach = backend.sm_count * (model.wide_cluster_reach if blocks > 2 else 1)
-    workers = max(round(reach) // blocks, 1)
-    tiles = work_tiles = steps = longest = slice_bytes = 0
-    traffic = 0.0
-    for batch, rows, columns, depth in work.shapes:
-        count = batch * ceil_div(rows, m * down) * ceil_div(columns, n * across)
-        k_tiles = max(ceil_div(depth, k), 1)
-        slices = min(config.split_k, k_tiles)
-        tiles += count
-        work_tiles += count * slices
-        steps += count * k_tiles
-        longest = max(longest, ceil_div(k_tiles, slices))
-        traffic += batch * (rows + columns) * depth * work.element.bytes
-        traffic += batch * rows * columns * work.output_bytes
-        slice_bytes += batch * rows * columns * slices * acc_bytes
+    """Estimate one configuration's time."""
+    return Estimate(*(x.item() for x in estimate_each([config], work, backend, model)))
 
-    turns, tile_bytes = ceil_div(work_tiles, workers), m * n * acc_bytes
-    edge_step, usual_step = _steps(config, work, min(work_tiles / workers, 1), model)
+
+def estimate_each(
+    configs: Iterable[GemmConfig], work: Workload, backend: Backend, model: CostModel = MODEL
+) -> Estimate:
+    """Estimate several at once, which takes little longer than one."""
+    table = _table(tuple(configs), work.element, work.promotes, backend.sm_count)
+    return estimate_table(table, table.split_k, work, model)
+
+
+_table = lru_cache(maxsize=1024)(KernelTable)
+
+
+def estimate_table(
+    table: KernelTable, split_k: np.ndarray, work: Workload, model: CostModel = MODEL
+) -> Estimate:
+    """Estimate the time of every row of a table, when it cuts K into `split_k` slices."""
+    costs = _costs(table, work._replace(shapes=()), model)
+    each = [_Counts.of(table, split_k, shape, work) for shape in work.shapes]
+    tiles, work_tiles, steps, longest, partial_sums, traffic = reduce(_Counts.joined, each)
+    waves = work_tiles / costs.workers
+    turns = np.ceil(waves)
+    edge_step, usual_step = _steps(table, costs, work, np.minimum(waves, 1), model)
     busy = longest * edge_step + (turns - 1) * steps / work_tiles * usual_step
-    extra = model.start + model.cluster_start * (blocks > 1)
-    extra += model.wide_cluster_start * (blocks > 2)
-    slots = work_tiles if work_tiles > tiles else 0
-    if config.schedule == "stream_k":
-        busy, slots = model.drift * steps / workers * usual_step, 2 * workers * len(work.shapes)
-        meetings = 2 + workers / max(tiles % workers, 1)
-        extra += model.zeroing + meetings * tile_bytes / model.meeting
-    elif config.schedule == "split_k_serial":
-        extra += model.zeroing + turns * (1 + work_tiles / tiles) * tile_bytes / model.meeting
-    elif config.schedule == "split_k_parallel":
-        extra += model.second_kernel + model.per_slice * config.split_k
-        extra += slice_bytes / backend.sm_count / model.adding_slices
 
-    stored = acc_bytes if config.schedule == "split_k_parallel" else work.output_bytes
-    epilogue = m * n * (stored / model.storing + work.is_heavy * model.heavy_element)
-    epilogue *= model.transposed_store if config.transposed else 1
-    if config.pingpong:  # Each but the last runs beside the other warpgroup's mainloop.
-        busy = max(busy, (busy + turns * epilogue) / 2) + model.last_epilogue * epilogue
-    else:
-        busy += turns * epilogue
-    cycles = model.slowest(busy, traffic / (model.from_memory * backend.sm_count)) + extra
-    return Estimate(cycles, work_tiles, slots * blocks * tile_bytes)
+    extra = costs.fixed + costs.slice * split_k + costs.partial_sum * partial_sums
+    slots = work_tiles * (work_tiles > tiles)
+    if table.has_last_arrivals:
+        streamed = 2 + costs.workers / np.maximum(np.fmod(tiles, costs.workers), 1)
+        extra += costs.meeting * np.where(
+            table.stream_k, streamed, turns * (1 + work_tiles / tiles)
+        )
+        np.putmask(busy, table.stream_k, model.drift * steps / costs.workers * usual_step)
+        np.putmask(slots, table.stream_k, 2 * len(work.shapes) * costs.workers)
+
+    in_sequence = busy + turns * costs.epilogue
+    # In ping-pong, each epilogue but the last runs beside the other warpgroup's mainloop.
+    overlapped = np.maximum(busy, in_sequence / 2) + model.last_epilogue * costs.epilogue
+    busy = np.where(table.pingpong, overlapped, in_sequence)
+    cycles = model.slowest(busy, traffic / (model.from_memory * table.sm_count)) + extra
+    return Estimate(cycles, work_tiles, slots * costs.slot_bytes)
+
+
+class _Costs:
+    """The cycles for one of each thing that a table's kernels do, whatever the shape."""
+
+    def __init__(self, table: KernelTable, kind: Workload, model: CostModel) -> None:
+        is_wide, acc_bytes = table.blocks > 2, kind.element.accumulator.bytes
+        reach = np.round(table.sm_count * np.where(is_wide, model.wide_cluster_reach, 1))
+        self.workers = np.maximum(reach // table.blocks, 1)
+        self.slot_bytes = table.blocks * table.area * acc_bytes
+
+        has_counters = table.stream_k | table.serial_split
+        self.fixed = model.start + model.cluster_start * (table.blocks > 1)
+        self.fixed += model.wide_cluster_start * is_wide
+        self.fixed += model.second_kernel * table.parallel_split + model.zeroing * has_counters
+        self.slice = table.parallel_split * model.per_slice
+        self.partial_sum = table.parallel_split * acc_bytes / table.sm_count / model.adding_slices
+        self.meeting = has_counters * table.area * acc_bytes / model.meeting
+
+        stored = np.where(table.parallel_split, acc_bytes, kind.output_bytes)
+        self.epilogue = table.area * (stored / model.storing + kind.is_heavy * model.heavy_element)
+        self.epilogue *= np.where(table.transposed, model.transposed_store, 1)
+
+        lines = table.k * kind.element.bytes / _LINE  # In a row of A's tile or a column of B's.
+        is_slim = (kind.mn_major[0] * table.m % 64 > 0) | (kind.mn_major[1] * table.n % 64 > 0)
+        weight = np.where(is_slim, model.slim_boxes, 1) * (
+            model.straddling if kind.straddles else 1
+        )
+        per_missing_line = np.where(table.clipped, model.per_clipped_line, model.per_missing_line)
+        self.fetched_row = lines * weight * model.per_line
+        self.missing_row = lines * per_missing_line
+        self.row_from_l2 = lines * weight * _LINE / model.from_l2
+        received = (table.m + table.n) * lines * model.per_received_line
+        self.multiplying = model.slowest(table.multiply_cycles, received)
+
+
+_costs = lru_cache(maxsize=1024)(_Costs)
+
+
+class _Counts(NamedTuple):
+    """The size of a problem or a group, for each row of a table.
+
+    Attributes:
+        tiles: Its workers' tiles of D.
+        work_tiles: Their slices.
+        steps: Their K tiles.
+        longest: The K tiles of the longest slice.
+        partial_sums: The elements of D, times the slices of each.
+        traffic: The least bytes to and from device memory.
+    """
+
+    tiles: Any
+    work_tiles: Any
+    steps: Any
+    longest: Any
+    partial_sums: Any
+    traffic: Any
+
+    @staticmethod
+    def of(table: KernelTable, split_k: np.ndarray, shape: Shape, work: Workload) -> "_Counts":
+        batch, rows, columns, depth = shape
+        tiles, k_tiles = table.tiles(shape), np.ceil(max(depth, 1) / table.k)
+        slices, elements = np.minimum(split_k, k_tiles), batch * rows * columns
+        traffic = batch * (rows + columns) * depth * work.element.bytes
+        return _Counts(
+            tiles, tiles * slices, tiles * k_tiles, np.ceil(k_tiles / slices),
+            slices * (1.0 * elements), traffic + elements * work.output_bytes,
+        )  # fmt: skip
+
+    def joined(self, other: "_Counts") -> "_Counts":
+        sums = _Counts(*map(operator.add, self, other))
+        return sums._replace(longest=np.maximum(self.longest, other.longest))
 
 
 def _steps(
-    config: GemmConfig, work: Workload, share_busy: float, model: CostModel
-) -> tuple[float, float]:
+    table: KernelTable, costs: _Costs, work: Workload, share_busy: np.ndarray, model: CostModel
+) -> np.ndarray:
     """The cycles for one K tile: in the block at the ragged corner of D, and on average."""
-    (m, n, k), (down, across) = config.tile, config.cluster
     _, rows, columns, _ = max(work.shapes, key=math.prod)
-    if m == 64 and rows <= 32 and not config.transposed:  # Only a short A's own rows are fetched.
-        m = rows
-    lines_in_row = k * work.element.bytes / _LINE
-    lines = (m / across + n / down) * lines_in_row
-    no_rows, no_columns = -rows % (m * down), -columns % (n * across)
-    corner = (min(no_rows, m) / across + min(no_columns, n) / down) * lines_in_row
-    usual = no_rows / ceil_div(rows, m * down) + no_columns / ceil_div(columns, n * across)
-    usual *= lines_in_row / (down * across)
-    weight = model.straddling if work.straddles else 1
-    if (work.mn_major[0] and config.tile[0] % 64) or (work.mn_major[1] and n % 64):
-        weight *= model.slim_boxes
-    per_missing = model.per_clipped_line if config.clipped else model.per_missing_line
-    received = (m + n) * lines_in_row * model.per_received_line
-    multiply = FAMILIES[config.family].multiply_cycles(config, work.element, work.promotes)
-    from_l2 = (lines - usual) * weight * _LINE * share_busy / model.from_l2
-
-    def step(missing: float) -> float:
-        fetching = model.copy_start + (lines - missing) * weight * model.per_line
-        return model.slowest(multiply, fetching + missing * per_missing, from_l2, received)
-
-    return step(corner), step(usual)
+    m, n = table.m, table.n
+    if rows <= 32:  # Only a short A's own rows are fetched.
+        m = np.where((m == 64) & ~table.transposed, rows, m)
+    height = m * table.down
+    tiles_down, tiles_across = np.ceil(rows / height), np.ceil(columns / table.width)
+    no_rows, no_columns = tiles_down * height - rows, tiles_across * table.width - columns
+    corner = np.minimum(no_rows, m) / table.across + np.minimum(no_columns, n) / table.down
+    usual = (no_rows / tiles_down + no_columns / tiles_across) / table.blocks
+    missing = np.array([corner, usual])
+    fetched = m / table.across + n / table.down - missing
+    copying = model.copy_start + fetched * costs.fetched_row + missing * costs.missing_row
+    return model.slowest(costs.multiplying, fetched[1] * share_busy * costs.row_from_l2, copying)
