@@ -24,7 +24,7 @@ from cutlass_edu.dtypes import F16, F32, F64
 from cutlass_edu.runtime import Backend, Launch, TensorMap, resolve_backend
 from cutlass_edu.runtime.instruction import U32Reg, instruction
 from cutlass_edu.saving import replacing
-from cutlass_edu.sim.estimating import constants, machine_code
+from cutlass_edu.sim.estimating import constants, sass
 from cutlass_edu.thread import Fragment, device_function, rolled, unrolled
 
 SMS = 132
@@ -33,6 +33,7 @@ COUNT = TRIPS * UNROLL  # of the instruction that is measured, in each thread
 CHAINS = 8  # independent of one another, so that no latency shows
 WORDS = 2**21  # 8 MiB, which stays in L2
 BOX_ROWS = 256
+FEED_BOXES, FEED_BYTES = 20, 128 * 128  # for each trip round the loop of wgmma
 SHARED_BYTES = 160 * 1024  # which also keeps a second block off the SM
 MMA = arch.Mma((16, 8, 16), F16, F16)
 
@@ -58,18 +59,18 @@ def empty() -> None:
     """Nothing, so that only starting it takes time."""
 
 
-def chains_of(operation: Any, dtype: Any) -> Any:
-    """A body that applies ``operation(value, operand)`` to each of a few values in turn."""
+def chains_of(operation: Any, dtype: Any, chains: int = CHAINS, unroll: int = UNROLL) -> Any:
+    """A body that applies ``operation(value, operand)`` to each of so many values in turn."""
 
     @device_function
     def body(data: np.ndarray) -> Any:
-        values, operand, total = Fragment(CHAINS, dtype), data[cuda.threadIdx.x], data[0]
-        for i in unrolled(CHAINS):
+        values, operand, total = Fragment(chains, dtype), data[cuda.threadIdx.x], data[0]
+        for i in unrolled(chains):
             values[i] = data[cuda.threadIdx.x + i + 1]
-        for _ in rolled(0, TRIPS):
-            for i in unrolled(UNROLL):
-                values[i % CHAINS] = operation(values[i % CHAINS], operand)
-        for i in unrolled(CHAINS):
+        for _ in rolled(0, COUNT // unroll):
+            for i in unrolled(unroll):
+                values[i % chains] = operation(values[i % chains], operand)
+        for i in unrolled(chains):
             total += values[i]
         return total
 
@@ -97,25 +98,52 @@ def mma_chains(chains: int) -> Any:
     return body
 
 
-@device_function
-def wgmmas(data: np.ndarray) -> Any:
-    """m64n256k16 on random numbers, which draw far more power than zeros."""
-    smem, acc = arch.shared_buffer(320 * 32, uint32), Fragment(128, F32)  # 64 rows of A, 256 of B
-    for i in unrolled(smem.size // 256):
-        smem[256 * i + cuda.threadIdx.x] = data[256 * i + cuda.threadIdx.x]
-    arch.async_proxy_fence()
-    cuda.syncthreads()
-    a = arch.matrix_descriptor(arch.shared_address(smem, 0), 0, 1024, 128)
-    b = arch.matrix_descriptor(arch.shared_address(smem, 64 * 32), 0, 1024, 128)
-    acc.fill(0)
-    arch.wgmma_fence(acc)
-    for _ in rolled(0, TRIPS // 2):
-        for i in unrolled(UNROLL):
-            arch.wgmma(acc, a + 2 * (i % 4), b + 2 * (i % 4), True, F16, F16)
-        arch.wgmma_commit()
-        arch.wgmma_wait(1)
-    arch.wgmma_wait(0, acc)
-    return acc[0]
+def wgmmas(boxes: int) -> Any:
+    """m64n256k16 in two warpgroups, while a ninth warp loads so many boxes in each trip.
+
+    The operands are random numbers, which draw far more power than zeros.
+    """
+
+    @device_function
+    def body(data: Any) -> Any:
+        (words, tensor_map), t = data, cuda.threadIdx.x
+        smem, acc = arch.shared_buffer(320 * 32, uint32), Fragment(128, F32)  # A's rows, then B's
+        ring = arch.shared_buffer((4, FEED_BYTES), np.uint8, offset=48 * 1024)
+        full = arch.shared_buffer(1, np.uint64, offset=47 * 1024)
+        if t < 256:
+            for i in unrolled(smem.size // 256):
+                smem[256 * i + t] = words[256 * i + t]
+        elif t == 256:
+            arch.mbarrier_init(full, 0, 1)
+            arch.mbarrier_init_fence()
+        arch.async_proxy_fence()
+        cuda.syncthreads()
+        acc.fill(0)
+        if arch.warp_uniform(t // 32) < 8:
+            a = arch.matrix_descriptor(arch.shared_address(smem, 0), 0, 1024, 128)
+            b = arch.matrix_descriptor(arch.shared_address(smem, 64 * 32), 0, 1024, 128)
+            arch.wgmma_fence(acc)
+            for _ in rolled(0, TRIPS // 8):
+                arch.named_barrier_sync(1, 288)  # keeps the loads in step with the products
+                for i in unrolled(UNROLL):
+                    arch.wgmma(acc, a + 2 * (i % 4), b + 2 * (i % 4), True, F16, F16)
+                arch.wgmma_commit()
+                arch.wgmma_wait(1)
+            arch.wgmma_wait(0, acc)
+            return acc[0]
+        for trip in rolled(0, TRIPS // 8):
+            arch.named_barrier_sync(1, 288)
+            if t == 256:
+                arch.mbarrier_arrive_expect_tx(full, 0, boxes * FEED_BYTES)
+                for i in unrolled(boxes):
+                    box = (boxes * trip + i + 31 * (cuda.blockIdx.x % 12)) & 511
+                    corner = int32(box // 8 * 128), int32(box % 8 * 32)
+                    arch.tma_load(ring, (i % 4, 0), tensor_map, corner, full, 0)
+                arch.mbarrier_wait(full, 0, trip & 1)
+            cuda.syncwarp()
+        return acc[0]
+
+    return body
 
 
 @device_function
@@ -189,8 +217,8 @@ def tma_loads(together: int, nbytes: int) -> Any:
     """A body that starts so many copies of a box, waits for them, and does so again."""
 
     @device_function
-    def body(tensor_map: Any) -> Any:
-        full = arch.shared_buffer(1, np.uint64)
+    def body(data: Any) -> Any:
+        tensor_map, full = data[1], arch.shared_buffer(1, np.uint64)
         smem = arch.shared_buffer((together, 16 * BOX_ROWS), np.uint8, 1024)
         if arch.elect_one():
             arch.mbarrier_init(full, 0, 1)
@@ -213,7 +241,7 @@ class Microbenchmark(NamedTuple):
     threads: int
     blocks: int = 1
     dtype: Any = np.uint32
-    box_rows: int = 0  # If not 0, the body is given a tensor map with boxes of 16-byte rows.
+    box: tuple[int, int] | None = None  # If there is one, the body is also given a tensor map.
     count: int = UNROLL
 
     def launch(self, place: Callable[[np.ndarray], Any]) -> Launch:
@@ -221,9 +249,9 @@ class Microbenchmark(NamedTuple):
         normal = np.random.default_rng(0).standard_normal(2 * WORDS).astype(np.float16)
         is_bits = self.dtype is np.uint32
         values = normal.view(np.uint32) if is_bits else normal[:WORDS].astype(self.dtype)
-        data = place(values.reshape(-1, 256) if self.box_rows else values)
-        if self.box_rows:
-            data = TensorMap(data, (self.box_rows, 4), swizzle=0)
+        data = place(values)
+        if self.box:
+            data = data, TensorMap(place(values.reshape(-1, 256)), self.box, swizzle=0)
         sink, cycles = np.zeros(self.blocks * self.threads), np.zeros(self.blocks, np.uint32)
         args = self.body, data, place(sink), place(cycles)
         return Launch(clocked, self.blocks, self.threads, args, SHARED_BYTES)
@@ -231,9 +259,9 @@ class Microbenchmark(NamedTuple):
     def opcodes(self) -> Counter[str]:
         """What its timed loop is made of."""
         compiled = self.launch(np.asarray).compile(resolve_backend("sim"))
-        loops = machine_code._bodies(compiled.sass())[1:]
+        loops = sass.bodies_of(compiled.sass())[1:]
         counts = [Counter(opcode.partition(".")[0] for opcode, _ in loop) for loop in loops]
-        return max(counts, key=Counter.total)
+        return max(counts, key=lambda each: each[self.opcode])
 
 
 fp32 = device_function(lambda x, y: arch.fma(x, y, y))
@@ -245,9 +273,14 @@ MICROBENCHMARKS = {
     "integer": Microbenchmark(chains_of(rotate, uint32), "SHF", 1024),
     "fp64": Microbenchmark(chains_of(fp64, F64), "DFMA", 1024, dtype=np.float64),
     "special": Microbenchmark(chains_of(special, F32), "MUFU", 1024, dtype=np.float32),
+    "fp32 latency": Microbenchmark(chains_of(fp32, F32, 1), "FFMA", 32, dtype=np.float32),
+    "fp64 latency": Microbenchmark(chains_of(fp64, F64, 1), "DFMA", 32, dtype=np.float64),
+    "special latency": Microbenchmark(chains_of(special, F32, 1), "MUFU", 32, dtype=np.float32),
+    "branch": Microbenchmark(chains_of(fp32, F32, 1, 1), "FFMA", 32, dtype=np.float32, count=1),
     "mma rate": Microbenchmark(mma_chains(CHAINS), "HMMA", 512),
     "mma latency": Microbenchmark(mma_chains(1), "HMMA", 32),
-    "wgmma": Microbenchmark(wgmmas, "HGMMA", 256, SMS),
+    "wgmma": Microbenchmark(wgmmas(0), "HGMMA", 288, SMS, box=(128, 32)),
+    "wgmma, fed": Microbenchmark(wgmmas(FEED_BOXES), "HGMMA", 288, SMS, box=(128, 32)),
     "barrier": Microbenchmark(barriers, "BAR", 256),
     "shared latency": Microbenchmark(shared_links, "LDS", 1),
     # A stride of 33 words puts each lane in a line and a bank of its own.
@@ -255,8 +288,8 @@ MICROBENCHMARKS = {
     "sm loads": Microbenchmark(loads(4, 4, 4096, WORDS // 2, "global"), "LDG", 1024),
     "stores": Microbenchmark(stores, "STG", 1024, SMS),
     "atomics": Microbenchmark(atomics, "REDG", 1024, SMS),
-    "tma latency": Microbenchmark(tma_loads(1, 16), "UTMALDG", 32, box_rows=1, count=1),
-    "tma rows": Microbenchmark(tma_loads(UNROLL, 16 * BOX_ROWS), "UTMALDG", 32, box_rows=BOX_ROWS),
+    "tma latency": Microbenchmark(tma_loads(1, 16), "UTMALDG", 32, box=(1, 4), count=1),
+    "tma rows": Microbenchmark(tma_loads(UNROLL, 16 * BOX_ROWS), "UTMALDG", 32, box=(BOX_ROWS, 4)),
 }
 
 
@@ -305,7 +338,11 @@ def constants_from(readings: dict[str, Reading], levels: Any) -> constants.Const
         integer_lanes=1024 * COUNT / cycles["integer"],
         fp64_lanes=1024 * COUNT / cycles["fp64"],
         special_lanes=1024 * COUNT / cycles["special"],
-        wgmma_multiply_adds=2 * (64 * 256 * 16) * (COUNT // 2) / cycles["wgmma"],
+        arithmetic_cycles=cycles["fp32 latency"] / COUNT,
+        fp64_cycles=cycles["fp64 latency"] / COUNT,
+        special_cycles=cycles["special latency"] / COUNT,
+        branch_cycles=(cycles["branch"] - cycles["fp32 latency"]) / COUNT,
+        wgmma_multiply_adds=2 * (64 * 256 * 16) * (COUNT // 8) / cycles["wgmma"],
         mma_multiply_adds=16 * (16 * 8 * 16) * COUNT / cycles["mma rate"],
         mma_cycles=cycles["mma latency"] / COUNT,
         shared_cycles=cycles["shared latency"] / COUNT,

@@ -12,7 +12,7 @@ from cutlass_edu import arch, recorded
 from cutlass_edu.dtypes import F32
 from cutlass_edu.ladder import RUNGS, climbing
 from cutlass_edu.runtime.gpu import toolchain
-from cutlass_edu.sim.estimating import constants, machine_code, sampling
+from cutlass_edu.sim.estimating import constants, machine_code, sampling, sass
 from cutlass_edu.sim.estimating.events import Kind, Unit
 from cutlass_edu.thread import Fragment, rolled, unrolled
 from cutlass_edu.timing.estimates import blank_operands, estimate_launch, launches_of
@@ -245,7 +245,7 @@ def test_an_unrolled_loop_gets_the_trips_and_its_remainder_does_not():
         body = ["LDG.E R2, [R4.64]"] * loads + ["FADD R0, R0, R2", f"@P0 BRA `({label})"]
         return f"{label}:\n" + "".join(f"  /*0000*/ {each} ;\n" for each in body)
 
-    bodies = machine_code._bodies(loop(".L_x_0", 8) + loop(".L_x_1", 1) + "  /*0000*/ EXIT ;\n")
+    bodies = sass.bodies_of(loop(".L_x_0", 8) + loop(".L_x_1", 1) + "  /*0000*/ EXIT ;\n")
     contents = [machine_code._contents(body) for body in bodies]
     assert [each[Unit.ISSUE] for each in contents] == [1, 10, 3]
     found = dict.fromkeys(Kind, 0) | {Kind.LOAD: 4 * 8000}

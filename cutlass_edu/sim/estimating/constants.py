@@ -26,6 +26,10 @@ class Constants:
     integer_lanes: float
     fp64_lanes: float
     special_lanes: float
+    arithmetic_cycles: float  # from one instruction to another that needs its result
+    fp64_cycles: float
+    special_cycles: float
+    branch_cycles: float
     wgmma_multiply_adds: float  # of 16-bit operands
     mma_multiply_adds: float
     mma_cycles: float

@@ -7,115 +7,31 @@ goes round, however it was unrolled, and so the count of every other instruction
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from cutlass_edu.sim.checking.records import Operation
+from cutlass_edu.sim.estimating.constants import Constants
 from cutlass_edu.sim.estimating.events import PIPES, Kind, Unit
 from cutlass_edu.sim.estimating.merging import merge_shared_loads
+from cutlass_edu.sim.estimating.pacing import Pace, pace_of
+from cutlass_edu.sim.estimating.sass import LANDMARKS, Instruction, bodies_of
 from cutlass_edu.sim.estimating.steps import ACCESSES, Role, Step
 from cutlass_edu.sim.source import Site
 
-_LINE = re.compile(
-    r"^(\.L_\w+):|/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)\s*([^;]*);", re.MULTILINE
-)
-_PIPES = {
-    r"F(FMA|ADD|MUL)|H(FMA|ADD|MUL)2|IMAD": Unit.FP32,  # which also multiplies integers
-    r"D(FMA|ADD|MUL|SETP)": Unit.FP64,
-    r"MUFU|[IF]2[IF]\b|POPC|FLO|FRND": Unit.SPECIAL,
-    r"IADD|VIADD|LOP|SHF\b|LEA|[IF]SETP|F?SEL|PRMT|MOV|V?[IF]MNMX|IABS|[IF]2FP": Unit.INTEGER,
-    r"LDL|STL": Unit.L1,  # local memory, which the simulator does not log
-}
-_LANDMARKS = {
-    r"LDGSTS": Kind.CP_ASYNC,
-    r"LDG\b": Kind.LOAD,
-    r"STG": Kind.STORE,
-    r"ATOMG|RED": Kind.ATOMIC,
-    r"LDS": Kind.SHARED_LOAD,
-    r"STS|ATOMS": Kind.SHARED_STORE,
-    r"[HID]MMA": Kind.MMA,
-    r"[HIQ]GMMA": Kind.WGMMA,
-    r"UTMALDG": Kind.TMA_LOAD,
-    r"UTMASTG": Kind.TMA_STORE,
-    r"BAR": Kind.BARRIER,
-    r"SHFL": Kind.SHUFFLE,
-    r"SYNCS.PHASECHK": Kind.MBARRIER_WAIT,
-}
 _ROUNDS = 300
-_HUGE_ANGLE = "105615"
-"""``sin`` and ``cos`` compare their argument with this, and branch over a long reduction of it."""
 
 
-class _Instruction(NamedTuple):
-    opcode: str
-    operands: str
-
-
-def _match(table: dict[str, Any], opcode: str) -> Any:
-    return next((value for pattern, value in table.items() if re.match(pattern, opcode)), None)
-
-
-def _bytes(opcode: str) -> int:
-    """What one lane moves."""
-    if opcode.startswith(("LDSM", "STSM")):
-        return 16
-    bits = re.search(r"\.[USF]?(8|16|64|128)\b", opcode)
-    return int(bits[1]) // 8 if bits else 4
-
-
-def _usual_path(sass: str) -> Iterator[tuple[str, str, str]]:
-    """Each line's label, or its opcode and operands; but for those for huge angles."""
-    is_at_an_angle, resumes_at = False, None
-    for label, opcode, operands in _LINE.findall(sass):
-        if resumes_at in (None, label):
-            resumes_at = None
-            yield label, opcode, operands
-            is_at_an_angle |= _HUGE_ANGLE in operands
-            if is_at_an_angle and (target := _target(opcode, operands)):
-                is_ahead = sass.find(f"({target})") < sass.find(f"{target}:")
-                is_at_an_angle, resumes_at = False, target if is_ahead else None
-
-
-def _target(opcode: str, operands: str) -> str | None:
-    """The label that a branch goes to."""
-    label = re.search(r"\.L_\w+", operands)
-    return label[0] if label and opcode.startswith("BRA") else None
-
-
-def _bodies(sass: str) -> list[list[_Instruction]]:
-    """The instructions outside any loop, and then those of each loop but for its inner loops."""
-    code: list[_Instruction] = []
-    labels: dict[str, int] = {}
-    loops: dict[int, int] = {}  # By its start, each one's end.
-    end = 0
-    for label, opcode, operands in _usual_path(sass):
-        if label:
-            labels[label] = len(code)
-            continue
-        code.append(_Instruction(opcode, operands))
-        # What follows the last EXIT is subroutines for rare cases, and the retries of waits.
-        end = len(code) if opcode == "EXIT" else end
-        if (target := _target(opcode, operands)) in labels:
-            loops.setdefault(labels[target], len(code))
-    loops = {start: stop for start, stop in loops.items() if stop <= end}
-    owners = np.zeros(end, int)
-    for number, start in enumerate(sorted(loops, key=lambda each: each - loops[each]), start=1):
-        owners[start : loops[start]] = number
-    return [[code[at] for at in np.flatnonzero(owners == each)] for each in range(len(loops) + 1)]
-
-
-def _contents(body: list[_Instruction]) -> Counter[Any]:
+def _contents(body: list[Instruction]) -> Counter[Any]:
     """A body's instructions by `Unit`, and its landmarks by `Kind`. Accesses count by bytes."""
     counts = Counter[Any]({Unit.ISSUE: len(body)})
-    for opcode, _ in body:
-        if pipe := _match(_PIPES, opcode):
-            is_wide = pipe is Unit.L1 and _bytes(opcode) > 4
-            counts[pipe] += _bytes(opcode) // 4 if is_wide else 1
-        if kind := _match(_LANDMARKS, opcode):
-            counts[kind] += _bytes(opcode) if kind in ACCESSES else 1
-        counts[Kind.ARITHMETIC] += bool(re.match(r"[FD](FMA|ADD|MUL)", opcode))
+    for each in body:
+        if each.pipe:
+            counts[each.pipe] += max(each.nbytes // 4, 1) if each.pipe is Unit.L1 else 1
+        if each.landmark:
+            counts[each.landmark] += each.nbytes if each.landmark in ACCESSES else 1
+        counts[Kind.ARITHMETIC] += bool(re.match(r"[FD](FMA|ADD|MUL)", each.opcode))
     return counts
 
 
@@ -130,7 +46,7 @@ def _landmark(step: Step) -> float:
 
 def _trips(contents: list[Counter[Any]], found: dict[Any, float], warps: int) -> np.ndarray:
     """How often a block's warps execute each body, for the landmarks to be those `found`."""
-    kinds = [kind for kind in _LANDMARKS.values() if found[kind]]
+    kinds = [kind for kind in LANDMARKS.values() if found[kind]]
     loops = np.array([[each[kind] for each in contents[1:]] for kind in kinds], float)
     loops = loops.reshape(len(kinds), len(contents) - 1)
     totals = np.array([found[kind] for kind in kinds], float)
@@ -151,34 +67,20 @@ def _trips(contents: list[Counter[Any]], found: dict[Any, float], warps: int) ->
     return trips
 
 
-def _loads_in_flight(body: list[_Instruction]) -> float:
-    """How many loads from global memory a warp starts, on average, before it needs one of them."""
-    awaited: set[str] = set()
-    loads = waits = 0
-    for opcode, operands in body:
-        registers = re.findall(r"\bR\d+", operands)
-        if awaited.intersection(registers):
-            awaited, waits = set(), waits + 1
-        if _match(_LANDMARKS, opcode) is Kind.LOAD:
-            awaited.add(registers[0])
-            loads += 1
-    return loads / max(waits, 1)
-
-
-def _shared_load_widths(body: list[_Instruction]) -> list[int]:
+def _shared_load_widths(body: list[Instruction]) -> list[int]:
     """The bytes of each load from shared memory, between the two barriers that have the most."""
     stretches: list[list[int]] = [[]]
-    for opcode, _ in body:
-        if opcode.startswith("BAR"):
+    for each in body:
+        if each.landmark is Kind.BARRIER:
             stretches.append([])
-        elif re.match(r"LDS\b", opcode):
-            stretches[-1].append(_bytes(opcode))
+        elif re.match(r"LDS\b", each.opcode):
+            stretches[-1].append(each.nbytes)
     return max(stretches, key=sum)
 
 
-def correct(roles: list[Role], sites: list[Site], sass: str) -> float | None:
-    """Scale the steps' instructions to the SASS's, and say how many loads it has in flight."""
-    bodies = _bodies(sass)
+def correct(roles: list[Role], sites: list[Site], sass: str, gpu: Constants) -> Pace | None:
+    """Scale the steps' instructions to the SASS's, and say at what pace a warp issues them."""
+    bodies = bodies_of(sass)
     if widths := max(map(_shared_load_widths, bodies), key=sum):
         for role in roles:
             merge_shared_loads(role, sites, widths)
@@ -204,5 +106,4 @@ def correct(roles: list[Role], sites: list[Site], sass: str) -> float | None:
         for step, _ in steps:
             if amount := scale * step.work.get(unit, 0) + unseen * step.work[Unit.ISSUE]:
                 step.work[unit] = amount
-    loading = (trips * [each[Kind.LOAD] for each in contents]).argmax()
-    return _loads_in_flight(bodies[loading]) or None
+    return pace_of(bodies, trips, gpu)

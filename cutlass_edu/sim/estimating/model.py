@@ -15,6 +15,7 @@ from cutlass_edu.sim.errors import ranges
 from cutlass_edu.sim.estimating import caches, constants, machine_code, sampling, waves
 from cutlass_edu.sim.estimating.constants import Constants
 from cutlass_edu.sim.estimating.events import Unit
+from cutlass_edu.sim.estimating.pacing import Pace
 from cutlass_edu.sim.estimating.replay import Replay, Stretch, cycles_per_amount
 from cutlass_edu.sim.estimating.result import BUSY_ENOUGH, COLUMNS, LATENCY, LAUNCH, Estimate
 from cutlass_edu.sim.estimating.sampling import Sampler
@@ -26,7 +27,7 @@ _LINES_BLAMED, _ROLES_SHOWN = 4, 3
 
 # What is assumed of a kernel that is not compiled.
 _REGISTERS = 32
-_LOADS_IN_FLIGHT = 8
+_PACE = Pace(cycles=2, loads_in_flight=8)
 
 
 def estimate(
@@ -89,14 +90,14 @@ def estimate(
         resident = _share_the_gpu(sampler, number, roles, code, gpu)
         sites, notes = source.all_sites(), _notes(sampler, code is not None)
 
-    loads_in_flight = (code and machine_code.correct(roles, sites, code.sass)) or _LOADS_IN_FLIGHT
+    pace = (code and machine_code.correct(roles, sites, code.sass, gpu)) or _PACE
     # Each replay tells the next how busy L2 is, and the tensor cores, which lower the clock. After
     # the first wave SMs are out of step, so each gets the L2 bandwidth that others leave unused.
     tensor_load, l2_crowding = 0.0, 1.0
     for _ in range(_REPLAYS):
         hertz = gpu.clock_hertz - tensor_load * (gpu.clock_hertz - gpu.tensor_clock_hertz)
         prices = cycles_per_amount(gpu, hertz, min(geometry.grid.size, geometry.gpu.sm_count))
-        replay = Replay(roles, prices, loads_in_flight, l2_crowding, gpu)
+        replay = Replay(roles, prices, pace, l2_crowding, gpu)
         cycles, busy = _cycles_of_an_sm(replay, geometry, resident, mean_work, gpu)
         tensor_load = _tensor_load(roles, geometry, cycles, gpu)
         if geometry.grid.size > resident * geometry.gpu.sm_count:

@@ -15,6 +15,7 @@ from cutlass_edu.hardware import WARP_SIZE
 from cutlass_edu.sim.errors import UnsupportedError
 from cutlass_edu.sim.estimating.constants import SCHEDULERS, Constants
 from cutlass_edu.sim.estimating.events import PIPES, Kind, Unit
+from cutlass_edu.sim.estimating.pacing import Pace
 from cutlass_edu.sim.estimating.steps import Role, Step
 
 _IN_EACH_QUARTER = (Unit.ISSUE, Unit.TENSOR, *PIPES)
@@ -82,7 +83,6 @@ class _Warps:
     skipped: float = 0.0  # The cycles of the iterations that were cut.
     loads: float = 0.0  # How many are in flight,
     loads_back: tuple[float, float] = (0.0, 0.0)  # and when the first and last warps have them.
-    is_after_barrier: bool = False
     open_groups: dict[Kind, float] = field(default_factory=lambda: defaultdict(float))
     groups: dict[Kind, deque[float]] = field(default_factory=lambda: defaultdict(deque))
 
@@ -107,13 +107,13 @@ class Replay:
         self,
         roles: list[Role],
         prices: dict[Unit, float],
-        loads_in_flight: float,
+        pace: Pace,
         l2_crowding: float,
         gpu: Constants,
     ) -> None:
         """`l2_crowding` is the share of the busy SMs that load from L2 when this one does."""
         self._l2_crowding = l2_crowding
-        self._prices, self._loads_in_flight, self._gpu = prices, loads_in_flight, gpu
+        self._prices, self._pace, self._gpu = prices, pace, gpu
         self._quarters = min(SCHEDULERS, sum(len(role.warps) for role in roles))
         self._free = dict.fromkeys(Unit, 0.0)
         self._barriers: dict[int, _Barrier] = {}
@@ -156,7 +156,7 @@ class Replay:
         for step in role.steps:
             front = warps.front
             if step.kind in _NEED_LOADS or (
-                step.kind is Kind.LOAD and warps.loads >= self._loads_in_flight
+                step.kind is Kind.LOAD and warps.loads >= self._pace.loads_in_flight
             ):
                 warps.take_loads()
             self._note_wait(warps, step, front)
@@ -197,8 +197,7 @@ class Replay:
 
     def _execute(self, warps: _Warps, step: Step) -> None:
         first, last = self._occupy(warps, step)
-        # One warp can start an FP32 instruction in each cycle, and others in every second one.
-        warps.time += 2 * step.work[Unit.ISSUE] - step.work.get(Unit.FP32, 0)
+        warps.time += self._pace.cycles * step.work[Unit.ISSUE]
         gpu = self._gpu
         match step.kind:
             case Kind.LOAD:
@@ -218,12 +217,6 @@ class Replay:
             case Kind.SHARED_STORE if step.work[Unit.ISSUE]:
                 # The compiler moves later loads above it, so only a barrier waits for its data.
                 warps.done = max(warps.done, last, warps.loads_back[1] + last - first)
-                warps.loads = 0
-            case Kind.SHUFFLE | Kind.SHARED_LOAD if (
-                step.kind is Kind.SHUFFLE or warps.is_after_barrier
-            ):
-                warps.time, warps.done = warps.time + gpu.shared_cycles, max(warps.done, last)
-                warps.is_after_barrier = False
             case _:
                 warps.done = max(warps.done, last)
 
@@ -243,7 +236,7 @@ class Replay:
                     yield False
                 if waits:
                     warps.time = barrier.ended + self._gpu.barrier_cycles
-                    warps.is_after_barrier = True
+                    warps.loads *= warps.time < warps.loads_back[1]
             case Kind.MBARRIER_INIT, (address, arrivals):
                 self._mbarriers[address] = _Barrier(arrivals)
             case Kind.MBARRIER_ARRIVE, (address, nbytes):

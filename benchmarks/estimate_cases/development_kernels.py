@@ -1,7 +1,4 @@
-"""The kernels on which `estimate.py` judges `ce.sim.estimate`. None was used to develop it.
-
-All but the last are plain Numba. Never change the model to suit one of them: write new ones.
-"""
+"""The kernels of `development`. All but the last are plain Numba."""
 
 import math
 from typing import Any

@@ -1,0 +1,1 @@
+"""The kernels and sizes on which `estimate.py` compares `ce.sim.estimate` with an H100."""
