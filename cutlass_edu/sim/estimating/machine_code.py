@@ -15,7 +15,7 @@ from cutlass_edu.sim.checking.records import Operation
 from cutlass_edu.sim.estimating.constants import Constants
 from cutlass_edu.sim.estimating.events import PIPES, Kind, Unit
 from cutlass_edu.sim.estimating.merging import merge_shared_loads
-from cutlass_edu.sim.estimating.pacing import Pace, pace_of
+from cutlass_edu.sim.estimating.pacing import Pace, issue_slots, pace_of
 from cutlass_edu.sim.estimating.sass import LANDMARKS, Instruction, bodies_of
 from cutlass_edu.sim.estimating.steps import ACCESSES, Role, Step
 from cutlass_edu.sim.source import Site
@@ -25,7 +25,7 @@ _ROUNDS = 300
 
 def _contents(body: list[Instruction]) -> Counter[Any]:
     """A body's instructions by `Unit`, and its landmarks by `Kind`. Accesses count by bytes."""
-    counts = Counter[Any]({Unit.ISSUE: len(body)})
+    counts = Counter[Any]({Unit.ISSUE: issue_slots(body)})
     for each in body:
         if each.pipe:
             counts[each.pipe] += max(each.nbytes // 4, 1) if each.pipe is Unit.L1 else 1

@@ -4,6 +4,7 @@ A warp issues in order, so an instruction that needs an earlier one's result hol
 The waits for global memory are only counted here: the replay knows how long each one takes.
 """
 
+import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from cutlass_edu.sim.estimating.sass import Instruction
 class Pace(NamedTuple):
     """A warp's averages over all that it executes."""
 
-    cycles: float  # for each instruction
+    cycles: float  # for each slot of the scheduler that it takes
     loads_in_flight: float  # the loads from global memory that it starts before it needs one
 
 
@@ -28,8 +29,34 @@ def pace_of(bodies: list[list[Instruction]], trips: np.ndarray, gpu: Constants) 
     # A loop's second trip also waits for what the first one left unfinished.
     again = [_play(body * 2, gpu) - first for body, first in zip(bodies[1:], once[1:], strict=True)]
     cycles, loads, waits = trips @ [once[0], *again]
-    instructions = trips @ [len(body) for body in bodies]
-    return Pace(float(cycles / instructions), float(loads / waits) if waits else np.inf)
+    slots = trips @ [issue_slots(body) for body in bodies]
+    return Pace(float(cycles / slots), float(loads / waits) if waits else np.inf)
+
+
+def issue_slots(code: list[Instruction]) -> int:
+    """A cycle of the scheduler for each instruction, and more where operands queue at a bank.
+
+    Even and odd registers are in two banks, which each give one in a cycle and may fall one behind.
+    An operand marked ``.reuse`` is kept for the next instruction that has it in the same place.
+
+    >>> [issue_slots([Instruction("FFMA", f"R0, R2{mark}, R4, R7")] * 9) for mark in ("", ".reuse")]
+    [17, 9]
+    """
+    kept: dict[tuple[int, int], int | None] = {}
+    time, free = 0, [0, 0]
+    for instruction in code:
+        read = set()
+        if instruction.pipe is Unit.FP32:
+            for place, operand in enumerate(instruction.operands.split(",")[1:]):
+                if found := re.search(r"\bR(\d+)(\.reuse)?", operand):
+                    number = int(found[1])
+                    if kept.get((place, number % 2)) != number:
+                        read.add(number)
+                    kept[place, number % 2] = number if found[2] else None
+        for number in read:
+            free[number % 2] = max(free[number % 2], time) + 1
+        time = max(time + 1, max(free) - 1)
+    return time
 
 
 def _play(code: list[Instruction], gpu: Constants) -> np.ndarray:
