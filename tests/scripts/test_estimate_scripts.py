@@ -1,8 +1,7 @@
-"""The microbenchmarks and the validation set of the estimate, as far as they go with no GPU."""
+"""The microbenchmarks and the cases by which the estimate is judged."""
 
 import dataclasses
 import importlib
-import math
 from pathlib import Path
 
 import measure_constants as script
@@ -51,23 +50,21 @@ def test_the_stored_constants_are_near_what_an_h100_gives():
 
 
 @pytest.mark.exhaustive
-def test_the_validation_set_computes_what_it_claims(validation):
-    validation.check()
+@pytest.mark.parametrize("which", ["held_out", "development"])
+def test_the_cases_compute_what_they_claim(validation, which):
+    validation.check(which)
 
 
 @pytest.mark.slow
 def test_the_report_compares_estimates_with_recorded_times(
     validation, tmp_path, monkeypatch, capsys
 ):
-    cases = list(validation.cases())
-    assert len({case.name for case in cases}) == len(cases) >= 30
-    monkeypatch.setattr(validation, "cases", lambda: cases[:1])
-    monkeypatch.setattr(validation, "TIMES", tmp_path / "times.json")
-    validation.report()
+    case = validation.CASES["development"][0]
+    monkeypatch.setattr(validation, "CASES", {"one": [case]})
+    monkeypatch.setattr(validation, "TIMES", tmp_path)
+    seconds = validation.report("one")[case.name]
     assert recorded.NOT_RECORDED in capsys.readouterr().out
 
-    seconds = validation.estimate_launch(cases[0].make(cases[0].size).launch).seconds
-    assert math.isfinite(seconds)
-    recorded.Recording({"gpu": "a GPU"}, None, {cases[0].name: 2 * seconds}).save(validation.TIMES)
-    validation.report()
+    recorded.Recording({"gpu": "a GPU"}, None, {case.name: 2 * seconds}).save(tmp_path / "one.json")
+    validation.report("one")
     assert "1 cases: median 50%, worst -50%" in capsys.readouterr().out

@@ -12,7 +12,7 @@ from cutlass_edu import arch, recorded
 from cutlass_edu.dtypes import F32
 from cutlass_edu.ladder import RUNGS, climbing
 from cutlass_edu.runtime.gpu import toolchain
-from cutlass_edu.sim.estimating import constants, machine_code, sampling, sass
+from cutlass_edu.sim.estimating import constants, machine_code, pacing, sampling, sass
 from cutlass_edu.sim.estimating.events import Kind, Unit
 from cutlass_edu.thread import Fragment, rolled, unrolled
 from cutlass_edu.timing.estimates import blank_operands, estimate_launch, launches_of
@@ -302,6 +302,30 @@ def test_loads_that_repeat_only_at_run_time_are_all_counted():
 
     found = ce.sim.estimate(follow_links, 132, 32, zeros(132 * 32), 32)
     assert (found.seconds - GPU.launch_seconds) * GPU.clock_hertz >= 1000 * 32
+
+
+def test_a_warp_waits_for_a_result_only_where_it_needs_it():
+    def pace(*loop):
+        code = [sass.Instruction(*line.split(" ", 1)) for line in loop]
+        return pacing.pace_of([[], code], np.array([1, 1000]), GPU)
+
+    chain, apart = pace("DADD R2, R2, R8", "DADD R2, R2, R8"), pace("DADD R2, R4, R8")
+    assert chain.cycles == pytest.approx(GPU.fp64_cycles) and apart.cycles < GPU.fp64_cycles / 2
+    together = pace("LDG.E R2, [R8.64]", "LDG.E R3, [R8.64+0x4]", "FADD R0, R2, R3")
+    indirect = pace("LDG.E.64 R2, [R8.64]", "LDG.E R4, [R2.64]", "FADD R0, R0, R4")
+    assert (together.loads_in_flight, indirect.loads_in_flight) == (2, 1)
+
+
+@pytest.mark.slow
+@needs_compiler
+def test_it_says_that_it_misses_what_the_last_block_does():
+    @cuda.jit
+    def last_one_writes(out, arrivals):
+        if cuda.atomic.add(arrivals, 0, 1) == cuda.gridDim.x - 1:
+            out[0] = 1
+
+    found = ce.sim.estimate(last_one_writes, 1000, 1, zeros(1), zeros(1, dtype=np.int32))
+    assert "uses an atomic's result" in found.notes[0]
 
 
 def errors_of(rungs):

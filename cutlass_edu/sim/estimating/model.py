@@ -1,6 +1,7 @@
 """The estimate of a launch, from start to finish."""
 
 import math
+import re
 from collections import defaultdict
 from types import FunctionType
 from typing import Any
@@ -24,6 +25,7 @@ from cutlass_edu.sim.estimating.steps import Role, at_full_length, roles_of
 _BLOCKS_TRIED = 8
 _REPLAYS = 3
 _LINES_BLAMED, _ROLES_SHOWN = 4, 3
+_USED_ATOMIC = re.compile(r"ATOMG\S* \w+, R\d")
 
 # What is assumed of a kernel that is not compiled.
 _REGISTERS = 32
@@ -88,7 +90,7 @@ def estimate(
         if compile:
             code = compiler_hook.compile_for_h100(kernel, args, geometry, blocks_per_sm)
         resident = _share_the_gpu(sampler, number, roles, code, gpu)
-        sites, notes = source.all_sites(), _notes(sampler, code is not None)
+        sites, notes = source.all_sites(), _notes(sampler, code)
 
     pace = (code and machine_code.correct(roles, sites, code.sass, gpu)) or _PACE
     # Each replay tells the next how busy L2 is, and the tensor cores, which lower the clock. After
@@ -209,10 +211,12 @@ def _timeline(replay: Replay, roles: list[Role]) -> dict[str, tuple[float, ...]]
     return timeline
 
 
-def _notes(sampler: Sampler, is_compiled: bool) -> tuple[str, ...]:
+def _notes(sampler: Sampler, code: MachineCode | None) -> tuple[str, ...]:
     notes = []
-    if not is_compiled:
+    if code is None:
         notes.append("The kernel was not compiled, so its registers and instructions are guessed.")
+    elif _USED_ATOMIC.search(code.sass):
+        notes.append("It uses an atomic's result. Work that only some blocks then do is missed.")
     arrays = sampler.memory.origins()
     if large := [name for name, _, low, high in arrays if high - low > sampling.MOST_COPIED_BYTES]:
         limit = sampling.MOST_COPIED_BYTES // 2**20
