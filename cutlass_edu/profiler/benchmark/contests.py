@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -183,7 +183,7 @@ def experts(device: str, count: int, m: int, n: int, k: int) -> Contest:
     )
 
 
-@lru_cache(maxsize=1)  # Packing is done on the host, and several shapes in a row share a layer.
+@cache  # Packing is done on the host, and takes a second or two.
 def _int4_layer(device: str, n: int, k: int) -> tuple[ce.QuantizedMatrix, Tensor]:
     """Random codes, zero points and scales; and the (N, K) weight that they stand for."""
     codes, zeros = (
