@@ -19,6 +19,7 @@ from cutlass_edu.timing.peers import torch_peer
 from cutlass_edu.timing.verification import Trial
 
 BY_NAME = {row.name: row for row in ROWS}
+TINY_LLAMA = dict(zip(models.LLAMA, (1, 8, 16, 2, 1, 8), strict=True))
 
 
 def timed(ratio, workspace=0):
@@ -108,7 +109,7 @@ def test_the_random_shapes_are_summed_up_from_the_record_alone():
 def tiny_llama(monkeypatch):
     pytest.importorskip("transformers")
     monkeypatch.setattr("cutlass_edu.torch.Linear.forward", lambda layer, x: x @ layer.weight.T)
-    monkeypatch.setattr(models, "LLAMA", dict(zip(models.LLAMA, (1, 8, 16, 2, 1, 8), strict=True)))
+    monkeypatch.setattr(models, "LLAMA", TINY_LLAMA)
     for name, value in ("TOKENS", 3), ("MOST_REQUEST_TOKENS", 4), ("REQUESTS", 1), ("_ROUNDS", 1):
         monkeypatch.setattr(models, name, value)
 
@@ -270,12 +271,13 @@ SMALL = {
     "attention": (1, 1, 3, 64, True),
     "softmax": (2, 8),
     "rms_norm": (2, 8),
+    "fused_llama": (2,),
 }
 
 
 def test_every_kind_of_workload_is_tried_below():
     makers = {x.maker for row in WORKLOAD_ROWS for x in row.cases.values()}
-    assert makers == {*SMALL, "fused_llama"}
+    assert makers == set(SMALL)
 
 
 @pytest.mark.slow
@@ -285,6 +287,9 @@ def test_each_kernel_of_a_model_agrees_with_its_answer(maker, monkeypatch):
     from cutlass_edu.profiler.benchmark import judging
 
     monkeypatch.setenv("CUTLASS_EDU_BACKEND", "sim")
+    if maker == "fused_llama":
+        pytest.importorskip("transformers")
+        monkeypatch.setattr(models, "LLAMA", TINY_LLAMA)
     contest = judging.contest_of(Workload(maker, SMALL[maker]), "cpu")
     if maker == "block_scaled":  # PyTorch has block scales only on a GPU.
         contest = contest._replace(peer=contest.answer)

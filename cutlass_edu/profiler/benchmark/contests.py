@@ -256,7 +256,14 @@ def rms_norm(device: str, rows: int, columns: int) -> Contest:
 
 def fused_llama(device: str, tokens: int) -> Contest:
     """The model reads a prompt, and gives every token's logits."""
+    from transformers import AttentionInterface
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+    # While a graph is captured, transformers builds a mask, and a mask slows attention. It builds
+    # none for a name that it does not know, so this is the attention of a plain eager call.
+    AttentionInterface.register("unmasked", sdpa_attention_forward)
     stock = models.llama(device)
+    stock.set_attn_implementation("unmasked")
 
     @torch.no_grad()
     def prefill(model: Any, prompt: Tensor) -> Tensor:
