@@ -237,7 +237,7 @@ def _gpu_still_works() -> bool:
     import torch
 
     try:
-        torch.cuda.synchronize()
+        torch.rand(1, device="cuda").item()  # A capture that fails also breaks the generator.
     except RuntimeError:
         return False
     return True
