@@ -1,6 +1,7 @@
 import json
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -328,3 +329,15 @@ def test_workers_share_the_tasks_and_outlive_one_that_fails(tmp_path):
     with compiling([], 2, [partial(divmod, 1, 0), *marks]):
         pass
     assert len(list(tmp_path.iterdir())) == 5
+
+
+def test_one_pool_gets_every_part_s_work_once_and_rows_take_turns(monkeypatch):
+    pools, here = [], []
+    monkeypatch.setattr(measuring, "resolve_backend", lambda _: runtime.resolve_backend("sim"))
+    monkeypatch.setattr(measuring, "compiling", lambda *x: pools.append(x) or nullcontext())
+    monkeypatch.setattr(measuring, "_compile_peer", lambda *_: 1 / 0)
+    monkeypatch.setattr(measuring, "_call_once", lambda x, side: here.append((x.maker, side)))
+    measuring.compile_ahead(["f32", "swiglu", "experts", "experts-eager"], 3, 1)
+    ((jobs, workers, calls),) = pools
+    assert (len(jobs), workers) == (1, 3) and here == [("swiglu", "peer")] * 4
+    assert [call.args[0].maker for call in calls] == ["swiglu", "experts"] * 4 + ["experts"]
