@@ -191,6 +191,7 @@ def test_rows_are_merged_only_on_the_same_machine(command, tmp_path, monkeypatch
     assert "with gpu G, and this is H" in command(f"int8 --record {path} --append")[0]
 
 
+@pytest.mark.slow
 def test_a_whole_run_keeps_every_part_and_every_shape(command, tmp_path):
     pytest.importorskip("transformers")
     status, text = command(f"--seed 5 --record {tmp_path}/run.json")
