@@ -138,6 +138,7 @@ def convert_four(out, converter, x):
     ce.arch.global_store(out, 0, results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("to", "arch", "packed"),
     [(BF16, "sm_80", "F2FP.BF16"), (E4M3, "sm_89", "F2FP.SATFINITE.E4M3"), (S8, "sm_75", "I2IP")],
@@ -148,6 +149,7 @@ def test_pairs_share_an_instruction(to, arch, packed):
     assert compile_kernel(convert_four, arguments, arch).sass().count(packed) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [BF16, E4M3, E5M2], ids=str)
 def test_types_that_the_oldest_gpu_lacks_assemble_for_it(kind):
     for source, to in ((F32, kind), (kind, F32)):

@@ -64,6 +64,7 @@ def gemm(backend):
     return lambda *args, **keywords: ce.gemm(*args, **keywords, backend=backend)
 
 
+@pytest.mark.slow
 def test_two_outputs_and_a_row_sum(gemm, integers):
     a, b, bias, skip = integers(70, 24), integers(24, 40), integers(40), integers(70, 40)
     r = gemm(a, b, epilogue=residual, inputs={"bias": bias, "skip": skip})
@@ -73,6 +74,7 @@ def test_two_outputs_and_a_row_sum(gemm, integers):
     assert_all_equal(r, (np.maximum(x, 0), x, (x * x).sum(1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("family", SMALL)
 def test_every_family_and_schedule(gemm, backend, integers, family, schedule):
@@ -117,6 +119,7 @@ def test_vectors_lose_their_axis_in_every_result(gemm, integers, left, right):
     assert_all_equal(r, [x.reshape(shape) for x, shape in zip(wanted, shapes, strict=True)])
 
 
+@pytest.mark.slow
 def test_reductions_alone_and_of_nothing(gemm, integers):
     norms = custom(lambda x: (x * x, x * x, x * x), outputs=[], reductions=EVERY_REDUCTION)
     a, b = integers(5, 8), integers(8, 3)
@@ -130,6 +133,7 @@ def test_reductions_alone_and_of_nothing(gemm, integers):
     assert np.isnan(rows).tolist() == [0, 1, 0, 0, 0] and np.isnan([*columns, least]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "accumulator"), [(np.int8, np.int32), (np.float64, np.float64), (np.float32, "f4")]
 )
@@ -194,6 +198,7 @@ def test_inputs_may_have_the_names_of_gemms_own_arguments(gemm, integers):
     assert_array_equal(gemm(a, b, epilogue=named, inputs=inputs), exact(a, b) * b[1] + b[0] - 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", SMALL)
 def test_groups(backend, integers, family):
     shapes = (5, 8, 8), (0, 8, 8), (35, 3, 16), (2, 8, 0)
@@ -208,6 +213,7 @@ def test_groups(backend, integers, family):
         assert_all_equal(result, expected_of_everything(a[group], bs[group], shifts[group]))
 
 
+@pytest.mark.slow
 def test_a_new_number_plans_nothing(gemm, integers, monkeypatch):
     a, b, c = integers(3, 8), integers(8, 4), integers(3, 4)
     signed = custom(lambda acc, s: acc * s + math.copysign(1, s))
@@ -222,6 +228,7 @@ def test_a_new_number_plans_nothing(gemm, integers, monkeypatch):
         assert_array_equal(d, -4 * s * exact(a, b) + 2 * s * c)
 
 
+@pytest.mark.slow
 def test_a_repeated_call_on_tensors_sees_each_new_number(backend):
     torch = pytest.importorskip("torch")
     x = torch.ones(8, 8, dtype=torch.float16, device="cuda" if backend == "gpu" else "cpu")

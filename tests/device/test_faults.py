@@ -183,6 +183,7 @@ def test_out_may_overlap_an_input(gemm, integers, out_of):
     assert_array_equal(gemm(x, x, x, out=out_of(buffer)), expected)
 
 
+@pytest.mark.slow
 def test_out_may_be_c_or_hold_the_bias(gemm, integers):
     a, b, c = integers(72, 16), integers(16, 8), integers(72, 8)
     for keywords in {"c": c, "split_k": 2}, {"c": c[::-1]}, {"bias": c[0]}:

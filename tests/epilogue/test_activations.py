@@ -144,6 +144,7 @@ def test_no_float64_subroutine_or_stack(activation):
     assert kernel.stack_bytes == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("activation", "count"), [("gelu_tanh", 1), (USERS["quick_gelu"], 2)])
 def test_a_narrow_output_needs_few_special_functions_and_no_selects(activation, count):
     sass = compiled(activation, BF16).sass()

@@ -167,6 +167,7 @@ def test_unspecialized_parts_serve_any_arrays():
     assert part(4, 8) == part(1, 3) == part(1, 1)
 
 
+@pytest.mark.slow
 def test_a_plain_epilogue_is_only_a_conversion():
     arguments = np.empty((1, 8, 16), np.uint16), np.empty((1, 8, 16), np.float32), *plain(F32, BF16)
     sass = compile_kernel(epilogue_kernel(2), arguments).sass()
@@ -174,6 +175,7 @@ def test_a_plain_epilogue_is_only_a_conversion():
     assert not any(name in sass for name in ("FMUL", "FFMA", "FADD"))
 
 
+@pytest.mark.slow
 def test_rows_share_the_loads_of_a_bias():
     @cuda.jit
     def kernel(d, fusion, arguments):

@@ -92,6 +92,7 @@ def test_it_compiles(name):
     assert "st.global" in compiled({**PYTHONS, **RAISING}[name]).ptx
 
 
+@pytest.mark.slow
 def test_the_padding_of_a_tile_cannot_trip_an_assert(backend):
     a, b = np.ones((100, 64), np.float16), np.ones((64, 72), np.float16)
     np.testing.assert_array_equal(ce.gemm(a, b, activation=positive, backend=backend), 65)

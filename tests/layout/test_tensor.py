@@ -142,6 +142,7 @@ def fragments_by_hand(y):
         arch.global_store(y, (16 * cuda.blockIdx.x + row, k), fragment)
 
 
+@pytest.mark.slow
 def test_tensors_cost_no_more_than_addresses_by_hand():
     x = np.zeros((16, 64), np.uint16)
     assert compile_kernel(through_tensors, (x, x.T)).stack_bytes == 0

@@ -178,6 +178,7 @@ def test_arrays_that_tma_cannot_read(hopper, lay_out):
     assert_right(ce.attention(*map(lay_out, arrays), config=SMALL, backend=hopper), *arrays)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["apart", "with gaps", "big-endian", "over v"])
 def test_out(hopper, place):
     q, k, v = operands(2, 3, heads=(3, 1))  # On two blocks, so head 2 starts after head 0 ends.

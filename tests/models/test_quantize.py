@@ -113,6 +113,7 @@ def test_a_pickle_or_a_copy_is_the_same_matrix():
         assert pickle.loads(pickle.dumps(kind)) is kind
 
 
+@pytest.mark.slow
 def test_results_are_in_the_library_of_the_weights():
     torch = pytest.importorskip("torch")
     w = torch.randn(9, 70, generator=torch.Generator().manual_seed(0)).bfloat16().t()

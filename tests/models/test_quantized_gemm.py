@@ -149,6 +149,7 @@ def test_empty_shapes(backend, m, n, k):
     np.testing.assert_array_equal(d, np.ones((m, n), F16), strict=True)
 
 
+@pytest.mark.slow
 def test_a_repeated_call_or_a_plan_reads_the_matrix_that_it_is_given(backend):
     torch = pytest.importorskip("torch")
     a = small_integers(8, dtype=F16)

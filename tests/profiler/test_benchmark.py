@@ -115,6 +115,7 @@ def tiny_llama(monkeypatch):
         monkeypatch.setattr(models, name, value)
 
 
+@pytest.mark.slow
 def test_a_model_is_timed_and_served(tiny_llama):
     found = dict(models.model_seconds("cpu")) | models.serve(0, "cpu")
     assert list(found)[:4] == ["prefill", "decode", "training step", "first request"]

@@ -117,6 +117,7 @@ def test_an_interrupted_run_keeps_what_it_has(tmp_path):
     assert [row["m"] for row in rows_of(tmp_path / "r.gemm.csv")] == ["8"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problems", [1, 3, 50])
 def test_times_become_columns_and_pictures(problems, tmp_path):
     found = profile(m=range(1000, 1000 + problems), n=1000, k=1000, mode="dry_run")

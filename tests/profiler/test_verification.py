@@ -100,6 +100,7 @@ def test_our_kernels_pass_and_a_wrong_alpha_does_not(case):
     assert trial.check(replace(case, alpha=case.alpha * 1.05).gemm(backend="sim")).fault
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gaussian", "uniform", "sequential", "identity"])
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 def test_distributions(kind, library):

@@ -110,6 +110,7 @@ def test_a_worker_makes_the_machine_code_that_we_would(element, keywords, monkey
         assert compiler._fetch(raised.value.key).sass() == own.sass()
 
 
+@pytest.mark.slow
 def test_a_worker_s_error_is_reported_once():
     with pytest.warns(RuntimeWarning, match="not enough values") as caught:
         assert background.submit("key", ())

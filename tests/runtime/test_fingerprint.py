@@ -39,6 +39,7 @@ def module(request, tmp_path, monkeypatch):
     return made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", NAMES, indirect=True)
 def test_an_activation_s_constant_is_followed_whatever_its_module_is_called(module):
     a = np.ones((4, 4), np.float32)

@@ -38,6 +38,7 @@ def allows(name, version, extra=None, platform=LINUX):
     return all(version in requirement.specifier for requirement in applying)
 
 
+@pytest.mark.slow
 def test_every_imported_package_is_declared():
     files = [
         x for top in ("cutlass_edu", "docs/_ext", "scripts") for x in (ROOT / top).rglob("*.py")

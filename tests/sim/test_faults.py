@@ -154,6 +154,7 @@ STEPS = st.one_of(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 2**15])
 @given(st.lists(STEPS, min_size=2, max_size=8), st.sampled_from([None, 0]))
 def test_races_are_exactly_the_conflicts_that_no_barrier_separates(batch, steps, seed):

@@ -209,6 +209,7 @@ def test_match_all_names_only_the_lanes_that_exist():
     assert out.tolist() == [63] * 6
 
 
+@pytest.mark.slow
 def test_random_numbers_are_those_of_numbas_generator():
     @cuda.jit
     def draw(out, states):

@@ -93,6 +93,7 @@ def test_every_lane_gets_its_rows_reduced_over_its_warps_columns(tile, backend):
         assert (sums[t, slot], maxima[t, slot]) == (row.sum(), row.max())
 
 
+@pytest.mark.slow
 def test_a_row_reduction_stays_in_registers():
     x = np.zeros((1, 1), np.float32)
     compiled = compile_kernel(row_statistics, (TILES["mma.sync"], x, x, x))
