@@ -51,6 +51,26 @@ def test_they_stay_in_registers_and_in_float32():
     assert compiled.stack_bytes == 0 and ".f64" not in compiled.ptx
 
 
+class Range(NamedTuple):
+    first: int
+    step: int = 2
+    scale: object = None
+
+
+@cuda.jit
+def with_defaults(out, x):
+    plain, named = Range(x[0]), Range(scale=x[1], first=5)
+    out[0], out[1], out[2] = plain.step, plain.scale is None, named.first + named.step
+    out[3] = named.scale
+
+
+def test_a_named_tuples_defaults(backend):
+    out = np.zeros(4, np.float32)
+    ce.launch(with_defaults, 1, 1, out, X, backend=backend)
+    assert out.tolist() == [2, 1, 7, -1]
+    assert compile_kernel(with_defaults, (out, X)).ptx.count("st.global") == 4
+
+
 @dataclass(frozen=True)
 class Times(Part):
     factor: int

@@ -97,6 +97,7 @@ class _Folding(Rewrite):
         if failures:  # Only now is it certain that they are in code that runs.
             raise failures[0]
         self._allow_loops_over_parts()
+        self._fill_in_defaults()
         self._drop_unused()
         function._definitions = ir_utils.build_definitions(function.blocks)
         simplify_ranges(function)
@@ -255,11 +256,21 @@ class _Folding(Rewrite):
             return variable
         if len(set(map(StaticType, parts))) < 2:
             return variable
-        choices = block.scope.redefine("$choices", user.loc)
-        constant = ir.Global(choices.name, as_choices(tuple(parts)), user.loc)
-        position = next(i for i, statement in enumerate(block.body) if statement is user)
-        block.body.insert(position, ir.Assign(constant, choices, user.loc))
-        return choices
+        return _constant(as_choices(tuple(parts)), block, user)
+
+    def _fill_in_defaults(self) -> None:
+        """Pass a named tuple the fields that a call leaves out, which Numba would just drop."""
+        for block in self.function.blocks.values():
+            for assignment in list(block.find_insts(ir.assign_types)):
+                call = assignment.value
+                if not isinstance(call, ir.expr_types) or call.op != "call" or call.vararg:
+                    continue
+                try:
+                    callee = self._value(call.func)
+                except _RunTimeError:
+                    continue
+                missing = _left_to_default(callee, call).items()
+                call.kws = [*call.kws, *((k, _constant(x, block, assignment)) for k, x in missing)]
 
     def _drop_unused(self) -> None:
         """Steps on the way to a constant may be things that Numba has no type for."""
@@ -280,6 +291,22 @@ class _Folding(Rewrite):
                 return
             for block in self.function.blocks.values():
                 block.body = [statement for statement in block.body if id(statement) not in unused]
+
+
+def _left_to_default(callee: Any, call: Any) -> dict[str, Any]:
+    """The fields that a call of a named tuple's class does not give. Other calls have none."""
+    if not (hasattr(callee, "_field_defaults") and callable(callee)):
+        return {}
+    given = {*callee._fields[: len(call.args)], *dict(call.kws)}
+    return {name: x for name, x in callee._field_defaults.items() if name not in given}
+
+
+def _constant(value: Any, block: Any, user: Any) -> Any:
+    """A variable that is given a value just before the statement `user`."""
+    variable = block.scope.redefine("$constant", user.loc)
+    assignment = ir.Assign(ir.Global(variable.name, value, user.loc), variable, user.loc)
+    block.body.insert(next(i for i, x in enumerate(block.body) if x is user), assignment)
+    return variable
 
 
 def _reads(statement: Any) -> list[Any]:
