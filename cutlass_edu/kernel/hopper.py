@@ -206,7 +206,7 @@ def _kind_of_mainloop(
     return partial(
         BlockScaledMainloop,
         a_order=tma_order(a_scales, m) if config.tma_scales else None,
-        b_order=tma_order(b_scales.T, n) if config.tma_scales and by_column else None,
+        b_order=tma_order(b_scales.T, n if by_column else 1) if config.tma_scales else None,
         b_span=1 if by_column else SCALE_BLOCK,
     )
 
@@ -259,4 +259,4 @@ def _stages_that_fit(
     smem.reserve(SWIZZLE_ALIGNMENT)  # The barriers fit in the padding before the epilogue.
     warps = _consumers(config) * _WARPS_IN_WARPGROUP
     smem.reserve(least_staging_bytes(warps, config.chunk, min(problem.d.itemsize, 2)))
-    return min(max(smem.room() // loop.pipeline.stage_bytes, 2), _MOST_STAGES)
+    return min(max(smem.room() // loop.stage_bytes, 2), _MOST_STAGES)

@@ -35,6 +35,7 @@ from cutlass_edu.runtime.backend import Backend
 from cutlass_edu.runtime.launcher import Launch
 from cutlass_edu.thread import device_function
 from cutlass_edu.threadblock.ragged_k import for_ragged_k
+from cutlass_edu.threadblock.ragged_m import for_ragged_m
 
 
 def ragged_m_launches(
@@ -52,7 +53,7 @@ def ragged_m_launches(
     """
     family = supporting_family(config, problem, backend)
     problem = problem if problem.shape[3] else of_zeros(problem, None, allocate)
-    mainloop = family.mainloop(config, problem, backend)
+    mainloop = for_ragged_m(family.mainloop(config, problem, backend))
     if problem.second_b is not None:
         mainloop = family.for_two_products(mainloop)
     block, epilogue = family.kernel(config, mainloop, [problem], backend)

@@ -21,6 +21,7 @@ from cutlass_edu.kernel import Family, GemmConfig, Problem, TileOrder
 from cutlass_edu.kernel.division import ceil_div
 from cutlass_edu.kernel.family import FAMILIES
 from cutlass_edu.kernel.fitting import is_mn_major
+from cutlass_edu.kernel.hopper import HOPPER
 from cutlass_edu.kernel.ragged import Ragged
 from cutlass_edu.kernel.ragged_assembly import ragged_k_launches, ragged_m_launches
 from cutlass_edu.kernel.repack import repack_launches
@@ -32,7 +33,6 @@ from cutlass_edu.thread.packing import PACKINGS
 
 _OFFSETS = Port("offsets", None)
 _WHOLE_TILES = ("data_parallel", "persistent")
-_NEEDS_FIXED_TILES = ("clipped", "tma_scales")
 _UNEVEN = (0.4, 0.8, 1.2, 1.6)
 """The sizes that the choice of a tile supposes the groups to have, as multiples of their mean."""
 
@@ -140,11 +140,8 @@ def _check_options(options: Options) -> None:
             f"offsets have a scheduler of their own, so config's schedule must be one of "
             f"{_WHOLE_TILES}, not {options.config.schedule!r}"
         )
-    for name in _NEEDS_FIXED_TILES:
-        if getattr(options.config, name, False):
-            raise ValueError(
-                f"offsets let a tile start anywhere, so config cannot have {name}=True"
-            )
+    if options.config is not None and options.config.clipped:
+        raise ValueError("offsets let a tile start anywhere, so config cannot have clipped=True")
 
 
 def _check_shapes(a: View, b: View, offsets: View | None) -> None:
@@ -225,11 +222,11 @@ class RaggedPlanner(Planner):
             problem.a_type, problem.output_bytes / bs, problem.fusion.is_heavy,
             promotes=problem.promote,
         )  # fmt: skip
+        by_tma = family is HOPPER and problem.block_scales is not None
         configs = [
-            replace(config, schedule=family.schedule)
+            replace(config, schedule=family.schedule, tma_scales=by_tma)
             for config in family.candidates(problem, backend)
-            if config.cluster[0] * config.cluster[1] <= backend.sm_count
-            and not any(getattr(config, name) for name in _NEEDS_FIXED_TILES)
+            if config.cluster[0] * config.cluster[1] <= backend.sm_count and not config.clipped
         ]
         best = min(configs, key=lambda config: estimate(config, work, backend).cycles)
         return best, f"of {len(configs)} candidates this is estimated fastest for uneven groups"

@@ -4,23 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from numba import float32, int32
+from numba import float32, int32, uint32
 
+from cutlass_edu import arch
 from cutlass_edu.arch.arithmetic import fma
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.thread import Fragment, device_function, rolled, unrolled
 from cutlass_edu.threadblock.operands import SCALE_BLOCK, Operands
-from cutlass_edu.threadblock.pipeline import Pipeline, PipelineState
+from cutlass_edu.threadblock.pipeline import PipelineState
 from cutlass_edu.threadblock.promoting import PromotingMainloop
-from cutlass_edu.threadblock.scale_loaders import GlobalScales, TileScales, TmaScales
-from cutlass_edu.threadblock.storage import SWIZZLE_ALIGNMENT
+from cutlass_edu.threadblock.scale_loaders import BOX_ALIGNMENT, GlobalScales, TmaScales
 from cutlass_edu.threadblock.work import Work
-
-_BOX_ALIGNMENT = 128
-
-
-def _aligned(nbytes: int, alignment: int) -> int:
-    return nbytes + -nbytes % alignment
 
 
 @dataclass(frozen=True)
@@ -32,7 +26,7 @@ class BlockScaledMainloop(PromotingMainloop):
 
     Attributes:
         a_order: The contiguous axis of A's scales, "mn" or "k", if TMA is to fetch them.
-        b_order: Likewise for B's, if each column has its own.
+        b_order: Likewise for B's.
         b_span: How many of B's columns share a scale: 1 or 128.
     """
 
@@ -42,38 +36,34 @@ class BlockScaledMainloop(PromotingMainloop):
 
     @cached_property
     def a_scales(self) -> GlobalScales:
-        """How A's scales are fetched. In a stage, they follow the two tiles."""
+        """How A's scales are fetched."""
+        rows = self.accumulators, self.tile[0], 1
         if self.a_order is None:
-            return GlobalScales(self.accumulators, self.tile[0])
-        offset = self.a_copy.nbytes + self.b_copy.nbytes
-        return TmaScales(self.accumulators, self.tile[0], order=self.a_order, offset=offset)
+            return GlobalScales(*rows)
+        return TmaScales(*rows, self.a_order, self.offset + self._ring_bytes)
 
     @cached_property
     def b_scales(self) -> GlobalScales:
-        """How B's are, which follow A's."""
-        columns = self.accumulators.transposed
-        if self.b_span == SCALE_BLOCK:
-            return TileScales(columns, self.tile[1])
+        """How B's are."""
+        columns = self.accumulators.transposed, self.tile[1], self.b_span
         if self.b_order is None:
-            return GlobalScales(columns, self.tile[1])
-        return TmaScales(columns, self.tile[1], order=self.b_order, offset=self._b_scales_offset)
+            return GlobalScales(*columns)
+        offset = self.offset + self._ring_bytes + self.stages * self.a_scales.pitch
+        return TmaScales(*columns, self.b_order, offset)
 
     @cached_property
-    def _b_scales_offset(self) -> int:
-        before = self.a_copy.nbytes + self.b_copy.nbytes + self.a_scales.nbytes
-        return _aligned(before, _BOX_ALIGNMENT)
+    def _ring_bytes(self) -> int:
+        return self.pipeline.shared_bytes + -self.pipeline.shared_bytes % BOX_ALIGNMENT
 
     @cached_property
-    def pipeline(self) -> Pipeline:
-        """Each stage holds the tiles, then the scales, then padding up to the next stage's tile."""
-        stage_bytes = _aligned(self._b_scales_offset + self.b_scales.nbytes, SWIZZLE_ALIGNMENT)
-        return self._pipeline(stage_bytes)
+    def stage_bytes(self) -> int:
+        """The shared memory that each stage takes: its tiles, and its scales."""
+        return self.pipeline.stage_bytes + self.a_scales.pitch + self.b_scales.pitch
 
-    @cached_property
-    def padding(self) -> int:
-        """The bytes of a stage that no loader writes."""
-        loaders = self.a_copy, self.b_copy, self.a_scales, self.b_scales
-        return self.pipeline.stage_bytes - sum(loader.nbytes for loader in loaders)
+    @property
+    def shared_bytes(self) -> int:
+        """The pipeline, and then the scales. Between the tiles they would need far more padding."""
+        return self._ring_bytes + self.stages * (self.a_scales.pitch + self.b_scales.pitch)
 
     @cached_property
     def registers(self) -> int:
@@ -109,7 +99,8 @@ class BlockScaledMainloop(PromotingMainloop):
     def produce(self, position: PipelineState, operands: Operands, work: Work) -> PipelineState:
         """Fetch each K tile, and its scales, as soon as there is a stage for them."""
         pipeline, batch = self.pipeline, work.batch
-        unfilled_bytes = self.unfilled_bytes(operands, work) + self.padding
+        scale_bytes = self.a_scales.nbytes + self.b_scales.nbytes  # The barrier counts these too.
+        unfilled_bytes = self.unfilled_bytes(operands, work) - scale_bytes
         for k_tile in rolled(work.first_k, int32(work.first_k + work.k_count)):
             k, stage = k_tile * self.tile[2], position.stage
             pipeline.acquire(position, unfilled_bytes)
@@ -124,28 +115,54 @@ class BlockScaledMainloop(PromotingMainloop):
     def consume(
         self, acc: Any, position: PipelineState, operands: Operands, work: Work, warpgroup: int
     ) -> PipelineState:
-        """Compute the product over `work`, and give the last stage's position."""
+        """Compute the product over `work`, and give the last stage's position.
+
+        This warpgroup has no wgmma queued while it promotes. So all else that it must do for a K
+        tile is done earlier, between starting a strip's product and waiting for it.
+        """
         pipeline, a_scales, b_scales = self.pipeline, self.a_scales, self.b_scales
         partial = Fragment(self.mma.strip_registers, float32)
         a_frag, b_frag = Fragment(a_scales.count, float32), Fragment(b_scales.count, float32)
         acc.fill(0)
-        b_frag.fill(0)
-        last = position
-        for k_tile in rolled(work.first_k, int32(work.first_k + work.k_count)):
-            is_first = k_tile == work.first_k
-            a_scales.load(a_frag, operands.a_scales, (work.batch, work.row, k_tile), is_first)
-            b_scales.load(b_frag, operands.b_scales, (work.batch, work.column, k_tile), is_first)
-            a, b = self.next_tiles(position, warpgroup)
-            # Every scale is read now, because the stage is released before the last is applied.
-            a_scales.read(a_frag, pipeline, position.stage, k_tile)
-            b_scales.read(b_frag, pipeline, position.stage, k_tile)
+        a, b = self.next_tiles(position, warpgroup)
+        current = position
+        # Told that the loop runs at least once, the compiler clears `acc` once and not twice.
+        for step in rolled(0, int32(max(work.k_count, 1))):
+            current, k_tile = position, int32(work.first_k + step)
             for strip in unrolled(self.mma.strips):
-                self.multiply_from_zero(partial, a, b, strip)
-                if strip == self.mma.strips - 1:
-                    pipeline.release(position)
+                is_last = strip == self.mma.strips - 1
+                self.start_from_zero(partial, a, b, strip)
+                if strip == 0:
+                    self._read_scales(a_frag, b_frag, current.stage, operands, work, k_tile)
+                if is_last:
+                    position = pipeline.next(current) if step + 1 < work.k_count else current
+                    a, b = self.next_tiles(position, warpgroup)
+                arch.wgmma_wait(0, partial)
+                if is_last:
+                    pipeline.release(current)
                 for i in unrolled(len(partial)):
                     register = strip * len(partial) + i
                     scale = a_frag[a_scales.slot(register)] * b_frag[b_scales.slot(register)]
                     acc[register] = fma(scale, partial[i], acc[register])
-            last, position = position, pipeline.next(position)
-        return last
+        return current
+
+    @device_function
+    def next_tiles(self, position: PipelineState, warpgroup: int) -> tuple[Any, Any]:
+        """Wait for a stage, and give the descriptors of its two tiles.
+
+        It moves those of stage 0, which takes fewer steps before a wgmma than making new ones.
+        """
+        self.pipeline.wait(position)
+        first = arch.shared_address(self.pipeline.ring().stages, 0)
+        a, b = self.mma.descriptors(first, first + self.a_copy.nbytes, warpgroup)
+        step = uint32(position.stage * (self.pipeline.stage_bytes // 16))
+        return a + step, b + step
+
+    @device_function
+    def _read_scales(
+        self, a_frag: Any, b_frag: Any, stage: int, operands: Operands, work: Work, k_tile: int
+    ) -> None:
+        """Fill `a_frag` and `b_frag` with this thread's scales for the `k_tile` in a `stage`."""
+        a_corner, b_corner = (work.batch, work.row, k_tile), (work.batch, work.column, k_tile)
+        self.a_scales.read(a_frag, self.pipeline, stage, operands.a_scales, a_corner)
+        self.b_scales.read(b_frag, self.pipeline, stage, operands.b_scales, b_corner)

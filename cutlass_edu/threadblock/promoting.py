@@ -55,7 +55,8 @@ class PromotingMainloop(WarpSpecializedMainloop):
                 self._load_scales(scales, operands, work, k_tile)
             a, b = self.next_tiles(position, warpgroup)
             for strip in unrolled(self.mma.strips):
-                self.multiply_from_zero(partial, a, b, strip)
+                self.start_from_zero(partial, a, b, strip)
+                arch.wgmma_wait(0, partial)
                 if strip == self.mma.strips - 1:
                     self.pipeline.release(position)
                 totals = strips[strip]
@@ -68,12 +69,11 @@ class PromotingMainloop(WarpSpecializedMainloop):
         return last
 
     @device_function
-    def multiply_from_zero(self, partial: Any, a: Any, b: Any, strip: int) -> None:
-        """Set `partial` to one strip's product over one K tile, and wait for it."""
+    def start_from_zero(self, partial: Any, a: Any, b: Any, strip: int) -> None:
+        """Start setting `partial` to one strip's product over one K tile, as one group."""
         arch.wgmma_fence(partial)
         self.mma.multiply_strip(partial, a, b, strip * WGMMA_M, False)
         arch.wgmma_commit()
-        arch.wgmma_wait(0, partial)
 
     @device_function
     def drain(self, acc: Any, last: PipelineState) -> None:

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from numba import cuda, float32
+from numba import cuda, float32, uint8
 
 from cutlass_edu import arch
 from cutlass_edu.arch import TensorMap
-from cutlass_edu.hardware import WARP_SIZE
 from cutlass_edu.layout import Layout
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.tensor_map import ALIGNMENT, MAX_BOX_EXTENT, MAX_STRIDE
@@ -16,9 +15,9 @@ from cutlass_edu.thread import Accumulators, Part, device_function, unrolled
 from cutlass_edu.threadblock.operands import SCALE_BLOCK
 from cutlass_edu.threadblock.pipeline import Pipeline
 
-_ALL_LANES = 2**WARP_SIZE - 1
+BOX_ALIGNMENT = 128
 _SCALE_BYTES = 4
-_SHORTEST_ROW = ALIGNMENT // _SCALE_BYTES  # Of a box.
+_SHORTEST_ROW = ALIGNMENT // _SCALE_BYTES  # Of a box, which must also start on a multiple of it.
 
 
 def tma_order(scales: View, extent: int) -> str | None:
@@ -26,7 +25,7 @@ def tma_order(scales: View, extent: int) -> str | None:
 
     Args:
         scales: Of shape (..., M or N, K / 128).
-        extent: The tile's m or n.
+        extent: How many of them a K tile has.
     """
     if extent > MAX_BOX_EXTENT or max(scales.strides) >= MAX_STRIDE:
         return None
@@ -42,25 +41,27 @@ class GlobalScales(Part):
     Attributes:
         lines: The accumulators, turned so that each row has one scale: transposed, for B.
         extent: The tile's rows or columns. With two Bs, `lines` has each of them twice.
+        span: How many of those share a scale: 1, or 128, so that the whole tile has only one.
     """
 
     lines: Accumulators
     extent: int
+    span: int = 1
 
-    nbytes = 0
+    nbytes = pitch = 0
 
     @cached_property
     def count(self) -> int:
-        """How many registers a thread keeps scales in."""
-        return self.lines.rows_per_thread
+        """How many scales a thread needs for a K tile."""
+        return self.lines.rows_per_thread if self.span == 1 else 1
 
     @cached_property
     def slot(self) -> Layout:
         """Maps an accumulator's register to the one of those that scales it."""
-        return self.lines.slot
+        return self.lines.slot if self.span == 1 else Layout(self.lines.count, 0)
 
     def bind(self, scales: View) -> Any:
-        """Its run-time argument, from `scales` of shape (batch, M or N, K / 128)."""
+        """Its run-time argument, from `scales` of shape (batch, M or N over `span`, K / 128)."""
         return scales
 
     @device_function
@@ -79,87 +80,57 @@ class GlobalScales(Part):
 
     @device_function
     def line(self, slot: int) -> int:
-        """The row or column of the tile that one of this thread's scales belongs to."""
+        """Which of the tile's scales is in one of this thread's slots."""
+        if self.span > 1:
+            return 0
         rows, thread = self.lines.thread_rows, cuda.threadIdx.x % self.lines.threads
         return rows(thread, 0) + rows(0, slot) % self.extent
 
     @device_function
-    def load(self, out: Any, scales: Any, corner: Any, is_first: bool) -> None:
-        """Before the wait for a stage: load any of this thread's scales that are not in it.
-
-        Args:
-            out: A fragment of `count`, which is kept from one K tile to the next.
-            scales: What `bind` gave.
-            corner: The tile's (batch, mn, K tile).
-            is_first: Whether this is the first K tile of its work tile.
-        """
+    def read(self, out: Any, pipeline: Pipeline, stage: int, scales: Any, corner: Any) -> None:
+        """Fill `out` with this thread's scales, for the tile at a (batch, mn, K tile)."""
         batch, mn, k_tile = corner
         for slot in unrolled(self.count):
-            out[slot] = scales[batch, min(mn + self.line(slot), scales.shape[1] - 1), k_tile]
-
-    @device_function
-    def read(self, out: Any, pipeline: Pipeline, stage: int, k_tile: int) -> None:
-        """After that wait: read any that are in the stage."""
-
-
-@dataclass(frozen=True)
-class TileScales(GlobalScales):
-    """B's scales when 128 columns share each, so that a K tile needs a single number.
-
-    A warp loads those of 32 K tiles at once, one to a lane, and passes them round by shuffles.
-    """
-
-    @cached_property
-    def count(self) -> int:
-        """This K tile's scale, and the one that this lane holds for the warp."""
-        return 2
-
-    @cached_property
-    def slot(self) -> Layout:
-        """Every accumulator takes the first of those."""
-        return Layout(self.lines.count, 0)
-
-    @device_function
-    def load(self, out: Any, scales: Any, corner: Any, is_first: bool) -> None:
-        """Take this K tile's scale from the lane that holds it, first loading 32 if none does."""
-        batch, column, k_tile = corner
-        holder = k_tile % WARP_SIZE
-        if is_first or holder == 0:
-            own = min(k_tile - holder + cuda.threadIdx.x % WARP_SIZE, scales.shape[2] - 1)
-            out[1] = scales[batch, min(column // SCALE_BLOCK, scales.shape[1] - 1), own]
-        out[0] = cuda.shfl_sync(_ALL_LANES, out[1], holder)
+            line = min(mn // self.span + self.line(slot), scales.shape[1] - 1)
+            out[slot] = scales[batch, line, k_tile]
 
 
 @dataclass(frozen=True)
 class TmaScales(GlobalScales):
-    """The `Loader` that puts a K tile's scales into its stage, where they arrive with the tile.
+    """The `Loader` that fetches a K tile's scales with the tile, under the same stage's barrier.
 
-    If the scales of a K tile are contiguous, they are one row of a box. Otherwise each line is a
-    row of the box, and a row is at least 16 bytes: four K tiles' scales, of which one is used.
+    A row of a box is at least 16 bytes, which is four scales. So scales that are contiguous along
+    K come for four K tiles at once, and a stage uses one of the four.
 
     Attributes:
         order: The contiguous axis of the scales: "mn" or "k".
-        offset: Where they start in a stage.
+        offset: Where in shared memory those of the first stage go. The other stages' follow.
     """
 
     order: str = "mn"
     offset: int = 0
 
     @cached_property
-    def k_tiles(self) -> int:
-        """How many K tiles' scales a box has."""
-        return 1 if self.order == "mn" else _SHORTEST_ROW
+    def box(self) -> tuple[int, int]:
+        """How many scales it fetches along M or N, and along K."""
+        lines = self.extent if self.span == 1 else 1
+        return (max(lines, _SHORTEST_ROW), 1) if self.order == "mn" else (lines, _SHORTEST_ROW)
 
     @property
     def nbytes(self) -> int:  # type: ignore[override]
-        """What it writes into each stage."""
-        return self.extent * self.k_tiles * _SCALE_BYTES
+        """What it writes for each stage."""
+        return self.box[0] * self.box[1] * _SCALE_BYTES
+
+    @property
+    def pitch(self) -> int:  # type: ignore[override]
+        """The bytes from one stage's scales to the next's."""
+        return self.nbytes + -self.nbytes % BOX_ALIGNMENT
 
     def bind(self, scales: View) -> TensorMap:
-        """A tensor map of `scales`, which have the shape (batch, M or N, K / 128)."""
+        """A tensor map of `scales`, which have the shape (batch, M or N over `span`, K / 128)."""
         if self.order == "mn":
-            return TensorMap(scales.T, (1, 1, self.extent), swizzle=0)
-        return TensorMap(scales, (1, self.extent, self.k_tiles), swizzle=0)
+            return TensorMap(scales.T, (1, 1, self.box[0]), swizzle=0)
+        return TensorMap(scales, (1, *self.box), swizzle=0)
 
     @device_function
     def prefetch(self, scales: Any) -> None:
@@ -172,24 +143,29 @@ class TmaScales(GlobalScales):
         arch.tensor_map_acquire(scales)
 
     @device_function
+    def in_box(self, mn: int, k_tile: int) -> tuple[int, int]:
+        """Where in its box a tile's first scale is: along M or N, and along K."""
+        return 0 if self.span == 1 else mn // self.span % self.box[0], k_tile % self.box[1]
+
+    @device_function
     def start(
         self, pipeline: Pipeline, stage: int, scales: Any, batch: int, mn: int, k: int
     ) -> None:
         """Start copying the scales of the tile whose first element is (batch, mn, k)."""
-        (stages, full, _), first = pipeline.ring(), k // (SCALE_BLOCK * self.k_tiles) * self.k_tiles
-        corner = (batch, first, mn) if self.order == "mn" else (batch, mn, first)
-        arch.tma_load(stages, (stage, self.offset), scales, corner, full, stage)
+        k_tile = k // SCALE_BLOCK
+        down, along = self.in_box(mn, k_tile)
+        line, block = mn // self.span - down, k_tile - along
+        corner = (batch, block, line) if self.order == "mn" else (batch, line, block)
+        boxes = arch.shared_buffer((pipeline.stages, self.pitch), uint8, self.offset)
+        arch.tma_load(boxes, (stage, 0), scales, corner, pipeline.ring().full, stage)
 
     @device_function
-    def load(self, out: Any, scales: Any, corner: Any, is_first: bool) -> None:
-        """Do nothing: every scale is in the stage."""
-
-    @device_function
-    def read(self, out: Any, pipeline: Pipeline, stage: int, k_tile: int) -> None:
+    def read(self, out: Any, pipeline: Pipeline, stage: int, scales: Any, corner: Any) -> None:
         """Fill `out` with this thread's scales, from a stage that is full."""
-        shape = pipeline.stages, pipeline.stage_bytes // _SCALE_BYTES
-        stages = arch.shared_buffer(shape, float32, pipeline.offset)
-        first, each = self.offset // _SCALE_BYTES + k_tile % self.k_tiles, out.reshape(-1, 1)
+        shape = pipeline.stages, self.pitch // _SCALE_BYTES
+        boxes = arch.shared_buffer(shape, float32, self.offset)
+        (down, along), each = self.in_box(corner[1], corner[2]), out.reshape(-1, 1)
         for slot in unrolled(self.count):
-            arch.shared_load(each[slot], stages, (stage, first + self.line(slot) * self.k_tiles))
+            place = (down + self.line(slot)) * self.box[1] + along
+            arch.shared_load(each[slot], boxes, (stage, place))
         cuda.syncwarp()  # Every lane has read its scales before one lane releases the stage.

@@ -83,6 +83,11 @@ class WarpSpecializedMainloop(Part):
         readers = self.accumulators.threads // WARP_SIZE
         return Pipeline(self.stages, stage_bytes, readers, math.prod(self.cluster), self.offset)
 
+    @cached_property
+    def stage_bytes(self) -> int:
+        """The shared memory that each stage takes, without its barriers."""
+        return self.pipeline.stage_bytes
+
     @property
     def shared_bytes(self) -> int:
         """The shared memory that its pipeline takes."""

@@ -96,9 +96,15 @@ def test_full_size(on, config, by_column, order):
 
 
 @pytest.mark.slow
-def test_a_slice_that_starts_part_way_through_32_k_tiles_and_goes_past_them(gemm):
+def test_a_slice_that_starts_inside_a_box_of_four_k_tiles(gemm):
     config = hopper(64, 8, tma_scales=True, schedule="split_k_serial", split_k=2)
-    check(gemm, config, (3, 8, 34 * 128), by_column=False, order="F")
+    check(gemm, config, (3, 8, 10 * 128), by_column=False, order="C")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_tile_finds_bs_scale_in_a_box_of_four(gemm, order):
+    check(gemm, hopper(64, 128, tma_scales=True), (1, 5 * 128 + 8, 144), False, order)
 
 
 def test_narrow_scales_whose_batch_axes_broadcast(gemm):
@@ -108,9 +114,10 @@ def test_narrow_scales_whose_batch_axes_broadcast(gemm):
     np.testing.assert_array_equal(d, reference(a, b, scale_a, scale_b).astype(bfloat16))
 
 
-def test_each_expert_has_its_own_scales(grouped_gemm):
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_each_expert_has_its_own_scales(grouped_gemm, order):
     a, b, ends = values(9, 144), values(2, 8, 144, seed=1).swapaxes(1, 2), np.int32([3, 9])
-    scale_a, scale_b = scales(9, 2), scales(2, 2, 8)
+    scale_a, scale_b = scales(9, 2, order=order), scales(2, 2, 8, order=order)
     d = grouped_gemm(a, b, offsets=ends, scale_a=scale_a, scale_b=scale_b, out_dtype=np.float32)
     first, second = reference(a, b, scale_a, scale_b)
     np.testing.assert_array_equal(d, np.concatenate([first[:3], second[3:]]))
@@ -160,12 +167,13 @@ def test_tma_fetches_the_scales_that_it_can(k_blocks, order, expected):
 
 
 @pytest.mark.slow
-def test_only_bs_scales_come_from_global_memory():
+def test_no_scale_comes_from_global_memory():
     launch = planned(hopper(256, 128, stages=None, tma_scales=True, cluster=(1, 2)), 56, "C")
     compiled = launch.compile(resolve_backend("sim"))
     assert not re.search(r"C75(0[4-9]|1[0-5])", compiled.log), compiled.log
     assert compiled.spill_bytes == 0
-    assert len(re.findall(r"\bLDG?\.E\b", compiled.sass())) == 1
+    assert not re.findall(r"\bLDG?\.E\b", compiled.sass())
+    assert launch.args[2].stages == 4
 
 
 @pytest.mark.exhaustive
