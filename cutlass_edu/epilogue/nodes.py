@@ -37,12 +37,15 @@ class Place(NamedTuple):
         row: The run's row.
         column: Its first column, which is a multiple of its length.
         is_inside: True if the run is known to lie inside D, so that loads need no predicate.
+        count_inside: Element i of the run lies inside D if i is below this. None if the store
+            has not worked it out.
     """
 
     batch: int
     row: int
     column: int
     is_inside: bool
+    count_inside: int | None
 
 
 class Context(NamedTuple):
@@ -216,6 +219,14 @@ def _is_below(index: int, extent: int) -> bool:
     return bool(np.uint32(index) < np.uint32(extent))
 
 
+@device_function
+def _may_load(count_inside: int | None, element: int, is_in_array: bool) -> bool:
+    """Prefer the store's count, which spares the registers of an address for each load."""
+    if count_inside is None:
+        return is_in_array
+    return bool(np.int32(element) < count_inside)
+
+
 @dataclass(frozen=True)
 class Load(Node):
     """An array that broadcasts to D. Past its edges it is 0.
@@ -275,7 +286,8 @@ class Load(Node):
         vectors = loaded.reshape(-1, width)
         for i in unrolled(len(vectors)):
             column = at.column + i * width if self._varies[2] else 0
-            exists = is_wanted & (at.is_inside | (has_row & _is_below(column, array.shape[2])))
+            is_in_array = has_row & _is_below(column, array.shape[2])
+            exists = is_wanted & (at.is_inside | _may_load(at.count_inside, i * width, is_in_array))
             if self.axes == "bmn":  # A result may be written over it, so the load must stay put.
                 global_load(vectors[i], array, (batch, row, column), exists)
             else:

@@ -212,7 +212,8 @@ class Tree(Part):
             self.converters[0].fragment(out, acc)
         else:
             values = Fragment(len(acc), self.root.type)
-            self.root.visit(values, state, acc.reshape(1, -1), Place(batch, row, column, False))
+            at = Place(batch, row, column, False, None)
+            self.root.visit(values, state, acc.reshape(1, -1), at)
             self.converters[0].fragment(out, values)
 
 

@@ -189,10 +189,10 @@ class TreeStore(TileStore):
                     run[product, j] = runs[i // runs_together, product, i % runs_together, j]
             register = i * tile.run
             down, across = tile.row(0, register), tile.column(0, register)
-            at = Place(work.batch, top + down, left + across, is_whole)
-            tree.root.visit(values.reshape(-1), state, run, at)
             inside = int32(columns_inside - across if int32(down) < rows_inside else 0)
             inside = int32(tile.run) if is_whole else inside
+            at = Place(work.batch, top + down, left + across, is_whole, inside)
+            tree.root.visit(values.reshape(-1), state, run, at)
             each("take", (self.sinks, held, tree.converters, values), (register, inside))
 
     @device_function

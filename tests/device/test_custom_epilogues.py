@@ -365,7 +365,6 @@ def test_a_large_kernel_has_a_clean_mainloop(large_kernel):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="the epilogue of the 128 x 256 tile spills 104 bytes")
 def test_a_large_kernel_keeps_its_results_in_registers(large_kernel):
     assert large_kernel.stack_bytes == 0
 
