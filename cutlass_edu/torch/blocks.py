@@ -72,11 +72,20 @@ class Block(NamedTuple):
         return call_block(x, *self)
 
 
+def _member(module: nn.Module, name: str, registered: dict[str, Any]) -> Any:
+    """``getattr``, for which a module takes a microsecond if the member is a registered one."""
+    if name in registered and name not in module.__dict__:
+        return registered[name]
+    return getattr(module, name, None)
+
+
 def _parameters(layer: Any) -> tuple[Tensor, Tensor | None] | None:
     """A layer's weight as (N, K) and its bias, if calling it would only multiply and add."""
     if type(layer) is Linear:
-        is_bare = layer.activation is None and not is_intercepted(layer)
-        return (layer.weight, layer.bias) if is_bare else None
+        if layer.activation is not None or is_intercepted(layer):
+            return None
+        registered = layer._parameters
+        return _member(layer, "weight", registered), _member(layer, "bias", registered)
     if type(layer).__bases__[:1] == (TransposedLinear,) and not is_intercepted(layer):
         return layer.weight.t(), layer.bias
     return None
@@ -100,7 +109,7 @@ def block_of(module: nn.Module, steps: Steps) -> Block | str:
     if steps.activation.startswith(FUNCTION):
         activation: str | None = steps.activation.removeprefix(FUNCTION)
     else:
-        step = getattr(module, steps.activation, None)
+        step = _member(module, steps.activation, children)
         is_watched = isinstance(step, nn.Module) and is_intercepted(step)
         activation = None if is_watched else name_of_activation(step)
     if activation is None:
