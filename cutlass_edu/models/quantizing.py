@@ -1,12 +1,15 @@
 """`quantize`: rounding each weight to the nearest value that its group can hold."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from cutlass_edu.dtypes import E2M1, F32, ElementType
-from cutlass_edu.models.host_copies import to_host
+from cutlass_edu.models.host_copies import from_host, to_host
+from cutlass_edu.models.packing import Plain
 from cutlass_edu.models.quantized_matrix import (
     CODES,
     EXPONENT_BIAS,
@@ -14,7 +17,12 @@ from cutlass_edu.models.quantized_matrix import (
     QuantizedMatrix,
     check_format,
     count_groups,
+    without_blocks,
 )
+from cutlass_edu.thread.packing import BLOCK_N
+
+_BAND_WEIGHTS = 2**18
+_MOST_THREADS = 16
 
 
 def quantize(w: Any, format: str = "int4", group: Any = ...) -> QuantizedMatrix:
@@ -53,20 +61,41 @@ def quantize(w: Any, format: str = "int4", group: Any = ...) -> QuantizedMatrix:
         raise ValueError(f"w must have shape (K, N), not {values.shape}")
     if values.dtype not in FLOATS and values.dtype != np.float64:
         raise TypeError(f"w has type {values.dtype}; cast it to float16, bfloat16 or float32")
-    (k, n), element, code = values.shape, FLOATS.get(values.dtype, F32), CODES[format]
+    (k, n), element = values.shape, FLOATS.get(values.dtype, F32)
+    matrix = without_blocks((k, n), format, group, element)
+    blocks = np.empty(matrix._packing.shape(k, n), np.uint8)
+    # Columns are independent. A band of them stays in a core's cache from one step to the next,
+    # and NumPy lets other threads run while it computes.
+    strips = max(_BAND_WEIGHTS // (max(k, 1) * BLOCK_N), 1)
 
-    rows, length = count_groups(k, group), group or max(k, 1)
-    padded = np.zeros((rows * length, n), np.float32)  # Zeros widen no group's range.
+    def quantize_band(strip: int) -> None:
+        columns = slice(strip * BLOCK_N, (strip + strips) * BLOCK_N)
+        plain = _rounded(_as_float32(values, columns), CODES[format], group, element)
+        blocks[strip : strip + strips] = QuantizedMatrix(*plain, format=format, group=group)._blocks
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        list(pool.map(quantize_band, range(0, len(blocks), strips)))
+    return matrix._holding(from_host(blocks, w))
+
+
+def _as_float32(w: np.ndarray, columns: slice) -> np.ndarray:
+    """Some columns of the weights, which must be finite."""
     with np.errstate(over="ignore"):
-        padded[:k] = values
-    if not np.isfinite(padded).all():
-        row, column = np.argwhere(~np.isfinite(padded))[0]
-        raise ValueError(f"w must be finite, and w[{row}, {column}] is {values[row, column]}")
-    groups = padded.reshape(rows, length, n)
+        band = w[:, columns].astype(np.float32, order="C")
+    if not np.isfinite(band).all():
+        row, column = np.argwhere(~np.isfinite(band))[0] + (0, columns.start)
+        raise ValueError(f"w must be finite, and w[{row}, {column}] is {w[row, column]}")
+    return band
+
+
+def _rounded(w: np.ndarray, code: ElementType, group: int | None, element: ElementType) -> Plain:
+    """The codes, scales and zero points of some weights."""
+    k, n = w.shape
+    rows, length = count_groups(k, group), group or max(k, 1)
+    padded = np.pad(w, ((0, rows * length - k), (0, 0)))  # Zeros widen no group's range.
     rounding = _to_integers if code.is_integer else _to_floats
-    codes, scales, zeros = rounding(groups, code, element)
-    plain = codes.reshape(padded.shape)[:k], scales[:, 0], None if zeros is None else zeros[:, 0]
-    return QuantizedMatrix(*plain, format=format, group=group, dtype=element).to(w)
+    codes, scales, zeros = rounding(padded.reshape(rows, length, n), code, element)
+    return codes.reshape(padded.shape)[:k], scales[:, 0], None if zeros is None else zeros[:, 0]
 
 
 def _to_integers(
@@ -86,7 +115,7 @@ def _finite(counts: np.ndarray, steps: np.ndarray, element: ElementType) -> np.n
     """Step back from a multiple of the scale that is beyond the largest number of the type."""
     most = np.floor(float(ml_dtypes.finfo(element.numpy).max) / steps.astype(np.float64))
     most = np.minimum(most, 256).astype(np.float32)
-    return np.clip(counts, -most, most, out=counts)
+    return np.maximum(np.minimum(counts, most, out=counts), -most, out=counts)
 
 
 def _to_floats(

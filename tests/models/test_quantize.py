@@ -93,6 +93,15 @@ def test_the_extremes_of_a_type_stay_finite(name, dtype):
     np.testing.assert_allclose(result, np.float64(w), rtol=0, atol=top / 3.9)
 
 
+def test_a_matrix_of_several_bands_is_its_columns_side_by_side():
+    w = weights(np.random.default_rng(0), (4100, 150), np.float16)
+    apart = [ce.quantize(w[:, i : i + 50]).dequantize() for i in range(0, 150, 50)]
+    np.testing.assert_array_equal(ce.quantize(w).dequantize(), np.hstack(apart))
+    w[7, 140] = np.nan
+    with pytest.raises(ValueError, match=r"w\[7, 140\] is nan"):
+        ce.quantize(w)
+
+
 def test_mxfp4_has_the_scales_of_its_standard():
     q = ce.quantize(np.float32([[4, 7.9, 3.9, 0], [1, -0.74, 1, 0]]), "mxfp4")
     assert q.scales.tolist() == [[127, 127, 126, 0]]
