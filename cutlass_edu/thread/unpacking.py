@@ -14,7 +14,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numba import cuda, float32, uint32
+from numba import cuda, float32, int32, uint32
 
 from cutlass_edu import arch
 from cutlass_edu.arch.pairs import AND_OR, AND_XOR
@@ -130,7 +130,7 @@ class Unpacker(Part):
         if self.packing.scale is self.element and self._boost == 1:
             return scale * _BOTH
         if self.packing.scale is U8:  # An exponent of 0 means 2**-127, which is subnormal.
-            return self._twice(arch.bits_to_f32(max(scale << 23, 1 << 22)))
+            return self._twice(arch.bits_to_f32(max(int32(scale) << 23, 1 << 22)))
         return self._twice(self._widen(scale) * float32(self._boost))
 
     @device_function
