@@ -71,6 +71,8 @@ from cutlass_edu.arch.mma import Mma, mma_table
 from cutlass_edu.arch.outer_product import outer_product
 from cutlass_edu.arch.pairs import fma_bf16x2, lop3
 from cutlass_edu.arch.tma import (
+    l2_prefetch,
+    remote_store,
     tensor_map_acquire,
     tensor_map_prefetch,
     tma_load,
@@ -133,7 +135,7 @@ __all__ = [
     "griddepcontrol_launch_dependents",
     "griddepcontrol_wait",
     "instruction",
-    "ldmatrix",
+    "l2_prefetch", "ldmatrix",
     "lop3",
     "matrix_descriptor",
     "max_nan",
@@ -151,7 +153,7 @@ __all__ = [
     "named_barrier_arrive",
     "named_barrier_sync",
     "outer_product",
-    "rcp_approx",
+    "rcp_approx", "remote_store",
     "s32_to_s8x2",
     "s32_to_u8x2",
     "setmaxnreg_dec",

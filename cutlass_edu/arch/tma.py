@@ -13,10 +13,13 @@ import numpy as np
 from cutlass_edu.layout import Swizzle
 from cutlass_edu.runtime.instruction import (
     Coordinates,
+    GlobalArray,
     Index,
+    Reads,
     SharedArray,
     Static,
     U16Reg,
+    U32Reg,
     U64Reg,
     instruction,
 )
@@ -172,6 +175,42 @@ def tma_store_commit() -> None:
 def tma_store_wait(pending: Static) -> None:
     """Wait until only this thread's newest `pending` groups still read shared memory."""
     machine.bulk_store_groups().wait(pending)
+
+
+@instruction(
+    ".reg .b32 place, barrier; mapa.shared::cluster.u32 place, {shared}, {rank}; "
+    "mapa.shared::cluster.u32 barrier, {barriers}, {rank}; "
+    "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
+    "[place], {fragment}, [barrier];",
+    since=90,
+)
+def remote_store(
+    shared: SharedArray,
+    index: Index,
+    fragment: Reads,
+    barriers: SharedArray,
+    barrier_index: Index,
+    rank: U32Reg,
+) -> None:
+    """Start storing a `fragment` of 16 bytes at this place in block `rank` of the cluster.
+
+    As with `tma_load`, the mbarrier at the same place in that block is credited as they land.
+    """
+    if fragment.nbytes != CHUNK:
+        raise ValueError(f"a remote store moves {CHUNK} bytes, not {fragment.nbytes}")
+    offset, barrier = machine.shared_offset(shared, index), (barriers, barrier_index)
+    machine.require_alignment(offset, CHUNK, "a remote store")
+    chunk = np.frombuffer(fragment.tobytes(), np.uint8).reshape(1, CHUNK)
+    machine.bulk_load(np.array([offset]), chunk, np.empty(0), [machine.mbarrier(*barrier, rank)])
+
+
+@instruction("cp.async.bulk.prefetch.L2.global [{array}], {nbytes};", since=90)
+def l2_prefetch(array: GlobalArray, index: Index, nbytes: U32Reg) -> None:
+    """Have L2 fetch `nbytes` from an element on. Both the address and the size are whole 16 bytes.
+
+    Every write to global memory goes through L2. So unlike a load, this may come before
+    `griddepcontrol_wait`, whatever the kernel before writes.
+    """
 
 
 @instruction("prefetch.tensormap [{tensor_map}];", since=90)
