@@ -5,7 +5,7 @@ from cutlass_edu.kernel.family import Description, Family, register_family, unre
 from cutlass_edu.kernel.hopper import HOPPER
 from cutlass_edu.kernel.multistage import MULTISTAGE
 from cutlass_edu.kernel.problem import Problem
-from cutlass_edu.kernel.quantized import QUANTIZED_MMA_SYNC, QUANTIZED_WGMMA
+from cutlass_edu.kernel.quantized import QUANTIZED_MMA_SYNC, QUANTIZED_STREAMING, QUANTIZED_WGMMA
 from cutlass_edu.kernel.reduction import LastArrival
 from cutlass_edu.kernel.schedulers import (
     DataParallel,
@@ -22,7 +22,7 @@ from cutlass_edu.kernel.tiled import Task, tiled_gemm
 from cutlass_edu.kernel.turns import Turn
 from cutlass_edu.kernel.warp_specialized import Roles, warp_specialized_gemm
 
-for _family in HOPPER, MULTISTAGE, SIMT, QUANTIZED_WGMMA, QUANTIZED_MMA_SYNC:
+for _family in HOPPER, MULTISTAGE, SIMT, QUANTIZED_WGMMA, QUANTIZED_STREAMING, QUANTIZED_MMA_SYNC:
     register_family(_family)
 
 __all__ = [

@@ -22,7 +22,7 @@ from cutlass_edu.kernel.reduction import (
     SumSlices,
     workspace_array,
 )
-from cutlass_edu.kernel.schedulers import SCHEDULERS, DataParallel, Persistent, TileOrder
+from cutlass_edu.kernel.schedulers import DataParallel, Persistent, TileOrder
 from cutlass_edu.kernel.stores import choose_epilogue
 from cutlass_edu.kernel.tiled import Task, tiled_gemm
 from cutlass_edu.runtime.arguments import ArgumentTable
@@ -158,8 +158,9 @@ def _launches(
 ) -> list[Launch]:
     is_grouped = len(problems) > 1
     order = tile_order(config, mainloop.tile)
-    kind = SCHEDULERS[config.schedule]
-    scheduler = (Persistent if is_grouped and kind is DataParallel else kind)(order)
+    scheduler = FAMILIES[config.family].scheduler(config, order)
+    if is_grouped and type(scheduler) is DataParallel:
+        scheduler = Persistent(order)
     if is_grouped and not scheduler.is_persistent:
         raise ValueError(f"a group needs a persistent scheduler, which {config.schedule} is not")
     stores_slices = config.schedule == "split_k_parallel"

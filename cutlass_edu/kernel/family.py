@@ -10,6 +10,7 @@ from cutlass_edu.epilogue import Epilogue
 from cutlass_edu.hardware import WARP_SIZE
 from cutlass_edu.kernel.problem import Problem
 from cutlass_edu.kernel.remembered import forget_plans
+from cutlass_edu.kernel.schedulers import SCHEDULERS, Scheduler, TileOrder
 from cutlass_edu.kernel.stores import choose_epilogue
 from cutlass_edu.kernel.tiled import tiled_gemm
 from cutlass_edu.runtime.arrays import View
@@ -103,6 +104,10 @@ class Family(ABC):
     def describe(self, mainloop: Any, backend: Backend) -> Description:
         """Say how a mainloop of this family is built."""
         return Description(1, (mainloop.accumulators.threads // WARP_SIZE, 1))
+
+    def scheduler(self, config: "GemmConfig", order: TileOrder) -> Scheduler:
+        """The scheduler that `config` names, which visits tiles in this `order`."""
+        return SCHEDULERS[config.schedule](order)
 
     def for_two_products(self, mainloop: Any) -> Any:
         """Make the mainloop of a problem that has two Bs take both."""

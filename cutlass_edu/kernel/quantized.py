@@ -1,4 +1,4 @@
-"""The two families for a quantized B, and the choice of their tiles."""
+"""The families for a quantized B, and the choice of their tiles."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,12 +8,15 @@ from typing import Any
 from cutlass_edu.dtypes import BF16, F16, ElementType
 from cutlass_edu.epilogue import Epilogue
 from cutlass_edu.hardware import WARP_SIZE
+from cutlass_edu.kernel.cluster_split import ClusterReduction, ClusterSplitK
 from cutlass_edu.kernel.config import GemmConfig
 from cutlass_edu.kernel.division import ceil_div
 from cutlass_edu.kernel.family import FAMILIES, Description, Family
 from cutlass_edu.kernel.fitting import interned
 from cutlass_edu.kernel.problem import Problem
+from cutlass_edu.kernel.schedulers import Scheduler, TileOrder
 from cutlass_edu.kernel.stores import choose_epilogue
+from cutlass_edu.kernel.streaming import streaming_gemm
 from cutlass_edu.kernel.warp_specialized import Roles, warp_specialized_gemm
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
@@ -29,22 +32,24 @@ from cutlass_edu.warp.transposed_tile import TransposedTile
 # For each width of a tile: its warpgroups, and the strips of 64 columns that each has.
 _WIDTHS = {64: (1, 1), 128: (2, 1), 192: (3, 1), 256: (2, 2)}
 _MOST_STAGES = 16
-_MOST_SLICES = 16
-
-# Estimates, in the time of one K tile. They have not been fitted to measurements.
-_TILE_COST = 1  # Filling the pipeline, and the epilogue.
-_ADDING_COST = 6  # The second kernel of a split K.
+_TILE_COST = 1  # Filling the pipeline, and the epilogue: a guess, in the time of one K tile.
 
 
 class QuantizedFamily(Family):
-    """What the two families share. A tile is (rows of A, columns of B, 128).
+    """What the families share. A tile is (rows of A, columns of B, 128).
 
     Attributes:
         heights: The rows of the tiles that `gemm` chooses among. They are few, since each is a
             kernel to compile.
+        slice_counts: The numbers of slices of K that it chooses among.
+        split_schedule: The schedule for more than one slice.
+        adding_cost: A guess at what adding the slices takes, in the time of one K tile.
     """
 
     heights: tuple[int, ...]
+    slice_counts: Sequence[int] = range(1, 17)
+    split_schedule = "split_k_parallel"
+    adding_cost = 6
 
     def supports(self, a_type: ElementType, b_type: ElementType, backend: Backend) -> bool:
         """Whether A is of 16 bits and B is quantized."""
@@ -89,7 +94,7 @@ class QuantizedWgmma(QuantizedFamily):
     reason = "this GPU has wgmma, which takes unpacked weights from registers"
     needs = "sm_90, A in f16 or bf16, and a QuantizedMatrix"
     schedule = "persistent"
-    heights = 16, 32, 64, 128
+    heights: tuple[int, ...] = 16, 32, 64, 128
 
     def supports(self, a_type: ElementType, b_type: ElementType, backend: Backend) -> bool:
         """Whether the types are right, and the GPU is Hopper."""
@@ -104,7 +109,7 @@ class QuantizedWgmma(QuantizedFamily):
         warpgroups, strips = _WIDTHS[n]
         strips *= products
         # A thread has m / 2 accumulators in each strip, and about 56 registers for the rest of it.
-        if strips * (m // 2 + 56) > Roles(warpgroups).consumer_registers:
+        if strips * (m // 2 + 56) > self.most_registers(warpgroups):
             raise ValueError(f"{config} needs more registers than a thread can have")
         unpacker = Unpacker(problem.b_type, problem.a_type, is_shared=True)
         warps = TransposedTile(m, warpgroups, strips)
@@ -112,11 +117,19 @@ class QuantizedWgmma(QuantizedFamily):
         # push A, which every block reads, out of L2.
         batch, evict = 4 // strips, "first" if m < self.heights[-1] else "normal"
         loop = interned(QuantizedWgmmaMainloop(unpacker, warps, 1, batch, products, evict))
-        room = backend.shared_bytes_per_block - Roles.shared_bytes
+        room = self.room_for_stages(config, warps, backend)
         stages = config.stages or min(room // loop.shared_bytes, _MOST_STAGES)
         if stages < 2:
             raise ValueError(f"a pipeline has at least 2 stages, and {config} has {stages}")
         return interned(replace(loop, stages=stages))
+
+    def most_registers(self, warpgroups: int) -> int:
+        """The registers that each thread of so many consumers can have."""
+        return Roles(warpgroups).consumer_registers
+
+    def room_for_stages(self, config: GemmConfig, warps: TransposedTile, backend: Backend) -> int:
+        """The shared memory that the pipeline may take."""
+        return backend.shared_bytes_per_block - Roles.shared_bytes
 
     def for_two_products(self, mainloop: QuantizedWgmmaMainloop) -> QuantizedWgmmaMainloop:
         """It has a strip for each B already."""
@@ -141,6 +154,83 @@ class QuantizedWgmma(QuantizedFamily):
         """Say how the mainloop is built."""
         described = super().describe(mainloop, backend)
         return described._replace(instruction=(64, mainloop.tile[0], STEP_K), oldest=90, newest=90)
+
+
+class QuantizedStreaming(QuantizedWgmma):
+    """The same mainloop for a few rows, in a kernel that is quick to start and to end.
+
+    Each block has one slice of one tile, and the slices of a tile are a cluster.
+    """
+
+    name = "quantized_streaming"
+    reason = "M is small, so the time goes on reading the weights once"
+    schedule = "data_parallel"
+    heights = 16, 32
+    slice_counts = 1, 2, 3, 4, 8  # These share out a block's warps about evenly.
+    split_schedule = "split_k_serial"
+    adding_cost = 1
+
+    def check(self, config: GemmConfig) -> None:
+        """Refuse a schedule that a cluster cannot follow."""
+        super().check(config)
+        most = self.slice_counts[-1]
+        if config.schedule not in (self.schedule, "split_k_serial") or config.split_k > most:
+            raise ValueError(
+                f"the {self.name} family's schedule is {self.schedule}, or split_k_serial with at "
+                f"most {most} slices; unlike {config}"
+            )
+
+    def candidates(self, problem: Problem, backend: Backend) -> list[GemmConfig]:
+        """The lowest tile that covers M: a narrow one, if wide ones cannot fill half the GPU."""
+        config, (batch, _, n, _) = super().candidates(problem, backend)[-1], problem.shape
+        most_blocks = batch * ceil_div(n, config.tile[1]) * self.slice_counts[-1]
+        is_narrow = 2 * most_blocks <= backend.sm_count
+        return [_config(self.name, config.tile[0], 64, self.schedule, 1) if is_narrow else config]
+
+    def scheduler(self, config: GemmConfig, order: TileOrder) -> Scheduler:
+        """One block for each slice."""
+        return ClusterSplitK(order)
+
+    def most_registers(self, warpgroups: int) -> int:
+        """The producer keeps its equal share, and each of the four schedulers may get that warp."""
+        return min(512 // (warpgroups + 1), 255) // 8 * 8
+
+    def room_for_stages(self, config: GemmConfig, warps: TransposedTile, backend: Backend) -> int:
+        """A block's share of shared memory, less what adding the slices takes."""
+        reserved = backend.shared_bytes_per_sm - backend.shared_bytes_per_block  # By the GPU.
+        share = backend.shared_bytes_per_sm // self._sharers(warps) - reserved
+        return share - self._reduction(config, warps).shared_bytes
+
+    def kernel(
+        self,
+        config: GemmConfig,
+        mainloop: QuantizedWgmmaMainloop,
+        problems: Sequence[Problem],
+        backend: Backend,
+    ) -> tuple[Launch, Epilogue]:
+        """Give the consumers one more warp, to load for them."""
+        if len(problems) > 1:
+            raise ValueError(f"a group runs in one persistent launch, which {config} is not")
+        smem, warps = SharedStorage(backend.shared_bytes_per_block), mainloop.warps
+        smem.place(mainloop)
+        reduction = smem.place(self._reduction(config, warps))
+        epilogue = choose_epilogue(warps.accumulators, problems, warps.threads // WARP_SIZE, smem)
+        launch = Launch(
+            streaming_gemm, 1, warps.threads + WARP_SIZE, (reduction,), smem.used,
+            cluster=min(config.split_k, ceil_div(problems[0].shape[3], BLOCK_K)),
+            blocks_per_sm=self._sharers(warps), dependent=True,
+        )  # fmt: skip
+        return launch, epilogue
+
+    def _sharers(self, warps: TransposedTile) -> int:
+        """How many blocks share a multiprocessor: two, if each can do with half the registers."""
+        return 2 if warps.m <= 32 and warps.warpgroups <= 2 and warps.strips == 1 else 1
+
+    def _reduction(self, config: GemmConfig, warps: TransposedTile) -> ClusterReduction:
+        """It has room for every usual number of slices, so that they share one kernel."""
+        sizes = self.slice_counts if config.split_k in self.slice_counts else (config.split_k,)
+        slots = max(ClusterReduction.slots_for(warps.threads // WARP_SIZE, x) for x in sizes)
+        return ClusterReduction(warps.accumulators, slots)
 
 
 class QuantizedMmaSync(QuantizedFamily):
@@ -170,7 +260,9 @@ class QuantizedMmaSync(QuantizedFamily):
         return interned(QuantizedMmaSyncMainloop(unpacker, warps, self.blocks_per_sm(config)))
 
 
-QUANTIZED_WGMMA, QUANTIZED_MMA_SYNC = QuantizedWgmma(), QuantizedMmaSync()
+QUANTIZED_WGMMA = QuantizedWgmma()
+QUANTIZED_STREAMING = QuantizedStreaming()
+QUANTIZED_MMA_SYNC = QuantizedMmaSync()
 
 
 def check_family(config: GemmConfig, b_type: ElementType) -> None:
@@ -178,7 +270,7 @@ def check_family(config: GemmConfig, b_type: ElementType) -> None:
     if isinstance(b_type, Packing) and not isinstance(FAMILIES[config.family], QuantizedFamily):
         raise ValueError(
             f"the {config.family} family cannot read a QuantizedMatrix; those that can are "
-            f"{QUANTIZED_WGMMA.name} and {QUANTIZED_MMA_SYNC.name}"
+            f"{QUANTIZED_WGMMA.name}, {QUANTIZED_STREAMING.name} and {QUANTIZED_MMA_SYNC.name}"
         )
 
 
@@ -190,16 +282,17 @@ def choose_quantized(
     shapes = [problem.shape for problem in problems]
     k_tiles = max(ceil_div(shape[3], BLOCK_K) for shape in shapes)
     # A group runs in one launch, so it has no second kernel to add its slices up.
-    split = "split_k_serial" if len(problems) > 1 else "split_k_parallel"
+    split = "split_k_serial" if len(problems) > 1 else family.split_schedule
     options = []
     for config in family.candidates(max(problems, key=lambda x: x.shape[1]), backend):
         (m, n, _), workers = config.tile, backend.sm_count * family.blocks_per_sm(config)
         tiles = sum(b * ceil_div(rows, m) * ceil_div(cols, n) for b, rows, cols, _ in shapes)
-        most = min(2 * workers // tiles, _MOST_SLICES) if tiles < workers else 1
+        most = 2 * workers // tiles if tiles < workers else 1
         asked = 1 if split_k == "stream" else split_k
-        for slices in range(1, most + 1) if asked is None else [int(asked)]:
-            waves = ceil_div(tiles * slices, workers)
-            depth = waves * (ceil_div(k_tiles, slices) + _TILE_COST) + _ADDING_COST * (slices > 1)
+        counts = [x for x in family.slice_counts if x <= most] if asked is None else [int(asked)]
+        for slices in counts:
+            waves, adding = ceil_div(tiles * slices, workers), family.adding_cost * (slices > 1)
+            depth = waves * (ceil_div(k_tiles, slices) + _TILE_COST) + adding
             options.append((depth * n, slices, -n, m, tiles))
     _, slices, minus_n, m, tiles = min(options)  # Of equals: fewer slices, then the wider tile.
     schedule = "stream_k" if split_k == "stream" else split if slices > 1 else family.schedule

@@ -2,27 +2,44 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda, int32
 
 from cutlass_edu import arch
 from cutlass_edu.arch import TensorMap
+from cutlass_edu.arch.memory import allow_unwritten_operands
 from cutlass_edu.hardware import WARP_SIZE
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.thread import Accumulators, Fragment, Part, device_function, rolled, unrolled
 from cutlass_edu.thread.packing import BLOCK_K, BLOCK_N, LINE_BYTES, STEPS, Packing
 from cutlass_edu.thread.unpacking import Unpacker
-from cutlass_edu.threadblock.operands import Operands
 from cutlass_edu.threadblock.pipeline import Pipeline, PipelineState
 from cutlass_edu.threadblock.storage import SWIZZLE_ALIGNMENT
 from cutlass_edu.threadblock.tma_copy import TmaCopy
 from cutlass_edu.threadblock.work import Work
-from cutlass_edu.warp.shared_operand import SharedOperand
+from cutlass_edu.warp.shared_operand import TILE_K_BYTES, SharedOperand
 from cutlass_edu.warp.transposed_tile import TransposedTile
 
 _STEPS_IN_BOX = STEPS // 2  # A swizzled box of A is 64 deep, so a K tile has two.
+_PREFETCHED_K_TILES = 8
+
+
+class Operands(NamedTuple):
+    """The mainloop's run-time argument.
+
+    Attributes:
+        a: A's tensor map.
+        b: The tensor map of each B.
+        blocks: Each B again, as a row of bytes for each strip.
+        absent_rows: How many rows a tile has beyond M, if it is higher than all of A.
+    """
+
+    a: Any
+    b: Any
+    blocks: Any
+    absent_rows: Any
 
 
 @dataclass(frozen=True)
@@ -137,13 +154,30 @@ class QuantizedWgmmaMainloop(Part):
     def operands(self, a: View, b: Any, block_scales: None = None) -> Operands:
         """Describe A, of shape (batch, M, K), and one quantized B or a pair, to the kernel."""
         bs = b if self.products > 1 else (b,)
-        return Operands(self.a_copies[0].bind(a), tuple(map(self.b_copy.bind, bs)))
+        # TMA takes longer to fill a row with zeros than to fetch one, so a box ends at M. The rows
+        # beyond keep what shared memory held, and make only rows of D that are never stored.
+        rows = min(a.shape[1], self.warps.m)
+        return Operands(
+            self.a_copies[0].tensor_map(a, rows),
+            tuple(map(self.b_copy.bind, bs)),
+            tuple(self.unpacker.packing.as_blocks(each).specialized() for each in bs),
+            np.int32(self.warps.m - rows),
+        )
 
     @device_function
     def prefetch(self, operands: Operands) -> None:
         """Fetch the tensor maps, which are kernel arguments, ahead of their first use."""
         self.a_copies[0].prefetch(operands.a)
         arch.tensor_map_prefetch(operands.b[0])
+
+    @device_function
+    def prefetch_weights(self, operands: Operands, work: Work) -> None:
+        """Have L2 fetch the first K tiles of `work`. A thread does this for each 64 columns."""
+        size, strip = self.unpacker.packing.block_bytes, work.column // BLOCK_N + cuda.threadIdx.x
+        start, nbytes = work.first_k * size, min(work.k_count, _PREFETCHED_K_TILES) * size
+        if cuda.threadIdx.x < self.tile[1] // BLOCK_N and strip < len(operands.blocks[0]):
+            for product in unrolled(self.products):
+                arch.l2_prefetch(operands.blocks[product], (strip, start), nbytes)
 
     @device_function
     def acquire(self, operands: Operands) -> None:
@@ -156,9 +190,11 @@ class QuantizedWgmmaMainloop(Part):
     def produce(self, position: PipelineState, operands: Operands, work: Work) -> PipelineState:
         """Fetch each K tile as soon as there is a stage for it. One thread does this."""
         pipeline, (first, second) = self.pipeline, self.a_copies
+        unfilled_bytes = int32(self.padding + 2 * operands.absent_rows * TILE_K_BYTES)
+        allow_unwritten_operands()
         for k_tile in rolled(work.first_k, int32(work.first_k + work.k_count)):
             stage, k = position.stage, k_tile * BLOCK_K
-            pipeline.acquire(position, self.padding)
+            pipeline.acquire(position, unfilled_bytes)
             for strip in unrolled(self.warps.strips):
                 offset, blocks = self.strip_offset(strip), operands.b[strip % self.products]
                 column = work.column + strip // self.products * self.warps.warpgroups * BLOCK_N

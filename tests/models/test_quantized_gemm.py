@@ -17,12 +17,12 @@ from cutlass_edu.timing.exact import small_integers
 
 F16, BF16 = np.float16, ml_dtypes.bfloat16
 NAMES = ["int4", "int8", "e4m3", "mxfp4"]
-WGMMA, MMA_SYNC = "quantized_wgmma", "quantized_mma_sync"
+WGMMA, STREAMING, MMA_SYNC = "quantized_wgmma", "quantized_streaming", "quantized_mma_sync"
 
 
 def small(backend, family=WGMMA, tile=(16, 64), **options):
     """Keywords for a tile that is quick to simulate."""
-    if family == WGMMA and resolve_backend(backend).sm != 90:
+    if family != MMA_SYNC and resolve_backend(backend).sm != 90:
         pytest.skip("needs Hopper")
     return {"config": ce.GemmConfig(family, (*tile, 128), **options), "backend": backend}
 
@@ -115,6 +115,29 @@ def test_the_widest_tile(backend, family):
     np.testing.assert_array_equal(d, product(a, q))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("slices", "k"),
+    [
+        (3, 400),  # Four K tiles, so the slices are uneven; and so are the blocks' shares of warps.
+        pytest.param(8, 600, marks=pytest.mark.exhaustive),  # Five blocks, for four warps.
+    ],
+)
+def test_a_cluster_adds_its_slices(backend, slices, k):
+    a, q, bias = small_integers(5, k, dtype=F16), exact(k, 60), small_integers(60, dtype="f4")
+    keywords = small(backend, STREAMING, schedule="split_k_serial", split_k=slices)
+    d = ce.gemm(a, q, bias=bias, out_dtype="f4", **keywords)
+    np.testing.assert_array_equal(d, product(a, q) + bias)
+
+
+@pytest.mark.parametrize(
+    "options", [{"schedule": "stream_k"}, {"schedule": "split_k_serial", "split_k": 9}]
+)
+def test_a_schedule_that_no_cluster_can_follow(options):
+    with pytest.raises(ValueError, match="at most 8 slices"):
+        ce.GemmConfig(STREAMING, (16, 64, 128), **options)
+
+
 def test_keywords_and_any_strides(backend):
     a, q = small_integers(2, 70, 3, dtype=F16).swapaxes(1, 2), exact(70, 11)
     c, bias = small_integers(2, 3, 11, dtype="f4"), small_integers(11, dtype="f4")
@@ -124,7 +147,7 @@ def test_keywords_and_any_strides(backend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", [WGMMA, MMA_SYNC])
+@pytest.mark.parametrize("family", [WGMMA, STREAMING, MMA_SYNC])
 def test_a_pair_with_several_results(backend, family):
     gated = ce.epilogue.custom(
         lambda x, y: (x - 2 * y, x, y),
@@ -186,11 +209,11 @@ def test_a_wrong_call_touches_nothing(a, b, keywords, error, message):
     assert (out == 7).all()
 
 
-def planned(m, n=14336, k=4096, name="int4", dtype=BF16, sm=90):
+def planned(m, n=14336, k=4096, name="int4", dtype=BF16, sm=90, config=None):
     """The plan of a large product, whose memory is never touched."""
     q = ce.quantize(np.ones((1, 1), dtype), name)
     vars(q).update(_shape=(k, n), _blocks=np.empty(q._packing.shape(k, n), np.uint8))
-    return ce.plan(np.empty((m, k), dtype), q, backend=f"sim:sm_{sm}")
+    return ce.plan(np.empty((m, k), dtype), q, config=config, backend=f"sim:sm_{sm}")
 
 
 @pytest.mark.parametrize(("n", "k"), [(14336, 4096), (4096, 14336), (4096, 4096), (1024, 4096)])
@@ -241,7 +264,25 @@ def test_that_check_finds_a_write():
     ],
 )
 def test_the_machine_code_is_clean(m, name, dtype, sm, instruction):
-    compiled = planned(m, name=name, dtype=dtype, sm=sm).compile()[0]
+    check_machine_code(planned(m, name=name, dtype=dtype, sm=sm), instruction)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("int4", BF16),
+        *(pytest.param(x, y, marks=pytest.mark.exhaustive) for x in NAMES[1:] for y in (F16, BF16)),
+    ],
+)
+def test_two_streaming_blocks_share_a_multiprocessor(name, dtype):
+    plan = planned(32, name=name, dtype=dtype, config=ce.GemmConfig(STREAMING, (32, 128, 128)))
+    assert plan.launches[0].resident_clusters(plan.backend) == 2 * plan.backend.sm_count
+    check_machine_code(plan, "HGMMA.64x32x16")
+
+
+def check_machine_code(plan, instruction):
+    compiled = plan.compile()[0]
     assert (compiled.spill_bytes, compiled.stack_bytes) == (0, 0)
     assert not re.search(r"C75\d\d", compiled.log)  # Such as "wgmma is serialised".
     assert instruction in compiled.sass()

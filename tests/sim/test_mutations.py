@@ -88,10 +88,11 @@ def rung(rung, shape, gemm=None):
     )
 
 
-def quantized(family, shape, groups=0):
+def quantized(family, shape, groups=0, schedule="persistent", split_k=1):
     """Likewise with a quantized B, whose weights are its codes less 8."""
-    (m, n, k), config = shape, ce.GemmConfig(family, (16, 64, 128), 2, schedule="persistent")
-    keywords = {"config": config, "backend": replace(resolve_backend("sim"), sm_count=1)}
+    m, n, k = shape
+    config = ce.GemmConfig(family, (16, 64, 128), 2, schedule=schedule, split_k=split_k)
+    keywords = {"config": config, "backend": replace(resolve_backend("sim"), sm_count=split_k)}
     a, b = small_integers(m, k, dtype=np.float16), small_integers(k, n, dtype=np.int8, seed=1)
 
     def run():
@@ -198,6 +199,7 @@ KERNELS = {
     "column sums": column_sums,
     "quantized_wgmma": quantized("quantized_wgmma", (16, 64, 384)),
     "quantized_wgmma, grouped": quantized("quantized_wgmma", (1, 8, 8), groups=2),
+    "streaming": quantized("quantized_streaming", (2, 64, 256), 0, "split_k_serial", 2),
     "quantized_mma_sync": quantized("quantized_mma_sync", (48, 64, 128)),
     "offsets": experts,
     "ragged_m": short_experts,
