@@ -73,14 +73,12 @@ class RowTile(Part):
     def load(self, values: Any, row: Any, padding: float) -> None:
         """Fill the fragment `values` from a row. Those past its end become `padding`."""
         loaded = Fragment((self.vectors, WIDTH), self.element)
-        loaded.fill(0)
+        values.fill(padding)
+        self.converters[1].fragment(loaded.reshape(-1), values)  # stays where no load replaces it
         for v in unrolled(self.vectors):  # all the loads start before any is waited for
             column = WIDTH * (THREADS * v + cuda.threadIdx.x)
             arch.global_load(loaded[v], row, column, guard=column < len(row))
         self.converters[0].fragment(values, loaded.reshape(-1))
-        for v in unrolled(self.vectors):
-            if WIDTH * (THREADS * v + cuda.threadIdx.x) >= len(row):
-                values.reshape(-1, WIDTH)[v].fill(padding)
 
     @device_function
     def store(self, row: Any, values: Any) -> None:
