@@ -1,10 +1,8 @@
-"""Check attention kernels, and time them against cuDNN's through PyTorch.
+"""Tune attention: race the chosen kernels and their neighbours against cuDNN's.
 
-It needs an H100 and PyTorch: ``python benchmarks/attention.py``. With ``--dry-run`` it needs no
-GPU: it plans every kernel, and checks the chosen ones on the simulator at a small size.
+It needs an H100 and PyTorch: ``python benchmarks/attention.py``.
 """
 
-import argparse
 import itertools
 import multiprocessing
 import os
@@ -21,7 +19,7 @@ import cutlass_edu as ce
 from cutlass_edu import timing
 from cutlass_edu.dtypes import BF16
 from cutlass_edu.kernel.attention_config import attention_launch, choose_attention
-from cutlass_edu.runtime import Launch, View, resolve_backend
+from cutlass_edu.runtime import View, resolve_backend
 
 LENGTHS = (2048, 4096, 8192, 16384)
 TOKENS, WIDTH = 16384, 2048  # batch * length, and heads * depth. Each array outgrows L2.
@@ -36,30 +34,23 @@ def variants(depth: int, causal: bool) -> dict[str, ce.AttentionConfig]:
         "chosen": {},
         "no ping-pong": {"pingpong": False},
         "no overlap": {"overlap": False},
+        f"cluster {3 - chosen.cluster}": {"cluster": 3 - chosen.cluster},
     }
-    if causal:
-        changes["all of L2"] = {"l2_share": 1}
-    else:
-        changes[f"cluster {3 - chosen.cluster}"] = {"cluster": 3 - chosen.cluster}
     if depth == 64:
-        changes["128 x 224"] = {"tile": (128, 224)}
-        changes["192 x 192, no overlap"] = {"tile": (192, 192), "overlap": False}
         changes["4 stages"] = {"stages": 4}
+        changes["128 x 128"] = {"tile": (128, 128), "hold_queries": True}
     else:
-        changes["128 x 160"] = {"tile": (128, 160), "query_stages": 1}
-        changes["192 x 96, no overlap"] = {"tile": (192, 96), "overlap": False, "query_stages": 1}
+        changes["Q not held"] = {"hold_queries": False, "query_stages": 2}
+        changes["128 x 176"] = {"tile": (128, 176), "hold_queries": False}
     return {name: replace(chosen, **change) for name, change in changes.items()}
-
-
-def planned(config: ce.AttentionConfig, depth: int, causal: bool) -> Launch:
-    """A launch of a kernel, made without a GPU."""
-    arrays = (View.placeholder((1, 1, LENGTHS[0], depth), BF16.numpy),) * 4
-    return attention_launch(config, arrays, np.float32(1), SIMULATOR, causal=causal)
 
 
 def compile_one(job: tuple[ce.AttentionConfig, int, bool]) -> str:
     """Put a kernel into the disk cache, and list any faults of its machine code."""
-    compiled = planned(*job).compile(SIMULATOR)
+    config, depth, causal = job
+    arrays = (View.placeholder((1, 1, LENGTHS[0], depth), BF16.numpy),) * 4
+    launch = attention_launch(config, arrays, np.float32(1), SIMULATOR, causal=causal)
+    compiled = launch.compile(SIMULATOR)
     faults = [line for line in compiled.log.splitlines() if "C75" in line]
     faults += [f"{compiled.stack_bytes} bytes of local memory"] * bool(compiled.stack_bytes)
     return "".join(f"{job}: {fault}\n" for fault in faults)
@@ -95,17 +86,7 @@ def race(depth: int, causal: bool, length: int) -> None:
 
 def main() -> None:
     """Compile every variant in parallel, and then race them."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dry-run", action="store_true")
     jobs = [(config, *case) for case in CASES for config in variants(*case).values()]
-    if parser.parse_args().dry_run:
-        for job in jobs:
-            print(*job, f"{planned(*job).shared_bytes} bytes of shared memory")
-        for depth, causal in CASES:
-            operands = list(torch.randn(3, 1, 1, 20, depth).bfloat16())
-            o = ce.attention(*operands, causal, config=variants(depth, causal)["chosen"])
-            check(o, operands, causal, "chosen")
-        return
     with ProcessPoolExecutor(
         min(os.cpu_count() or 1, 16), multiprocessing.get_context("spawn")
     ) as pool:

@@ -2,6 +2,7 @@
 
 from numba import cuda, int32
 
+from cutlass_edu import arch
 from cutlass_edu.dtypes import F32
 from cutlass_edu.epilogue import Epilogue
 from cutlass_edu.epilogue.store import Output
@@ -10,6 +11,7 @@ from cutlass_edu.kernel.warp_specialized import Roles
 from cutlass_edu.thread import Fragment, device_function, rolled
 from cutlass_edu.threadblock import Work
 from cutlass_edu.threadblock.attention import AttentionMainloop, AttentionOperands
+from cutlass_edu.warp.attention import AttentionFragments
 
 
 @cuda.jit
@@ -62,12 +64,20 @@ def consume(
     warpgroup: int,
 ) -> None:
     """Compute and store this warpgroup's 64 rows of every work tile."""
-    acc, at = Fragment(mainloop.mma.outputs.count, F32), mainloop.start()
+    mma, at, count = mainloop.mma, mainloop.start(), scheduler.count(schedule)
+    frags = AttentionFragments(
+        Fragment((mma.depth // 16, 8), mma.element),
+        Fragment(mma.scores.count, F32),
+        Fragment(mma.outputs.count, F32),
+    )
     mainloop.turns.start(warpgroup)
-    for turn in rolled(0, scheduler.count(schedule)):
+    mainloop.start_work(frags, at, warpgroup)
+    arch.wgmma_wait(0, frags.scores)  # The first work tile has nothing to overlap with.
+    for turn in rolled(0, count):
         work = scheduler.work(schedule, turn)
-        at = mainloop.consume(acc, at, operands, work, warpgroup)
+        at = mainloop.consume(frags, at, operands, work, warpgroup, turn + 1 == count)
         matrix = int32(work.batch * schedule.heads.value + work.head)
-        epilogue.store(acc, output, Work(matrix, work.row, 0, 0, work.key_tiles))
+        epilogue.store(frags.outputs, output, Work(matrix, work.row, 0, 0, work.key_tiles))
+        arch.wgmma_wait(0, frags.scores)  # The next one's first scores, computed during the store.
     mainloop.turns.finish(warpgroup)
     epilogue.finish()

@@ -35,13 +35,16 @@ class AttentionConfig:
             are 64, 128 or 192: 64 for each consumer warpgroup. The keys are a multiple of 16 up
             to 256. The tile must fit in the registers and in shared memory.
         stages: The depth of K's pipeline, and of V's.
-        query_stages: The depth of Q's. With 2, the next work tile's queries arrive early.
+        query_stages: The depth of Q's. With 2, the next work tile's queries arrive in time for
+            its first product, which starts early. With 1, that takes `hold_queries`.
         cluster: 1, or 2 for pairs of blocks that share each load of K and V.
         pingpong: Whether the warpgroups take turns at the tensor cores, so that one's softmax
             runs during another's products.
         overlap: Whether each warpgroup's softmax also runs during its own ``P @ V``.
         l2_share: For a causal mask: the share of L2 that the keys and values of the heads in
             progress may take. More balances the blocks better, and less reads less memory.
+        hold_queries: Whether Q stays in registers. That saves reading it from shared memory for
+            every tile of keys, and frees its stage for the next work tile at once.
 
     Example:
         >>> AttentionConfig((128, 128), pingpong=False).overlap
@@ -55,6 +58,7 @@ class AttentionConfig:
     pingpong: bool = True
     overlap: bool = True
     l2_share: float = 0.5
+    hold_queries: bool = False
 
     def __post_init__(self) -> None:
         tile = tuple(self.tile) if isinstance(self.tile, list | tuple) else ()
@@ -74,14 +78,18 @@ class AttentionConfig:
 
 
 def choose_attention(queries: int, depth: int, causal: bool) -> AttentionConfig:
-    """The kernel for so many queries a head. The tiles follow FlashAttention-3's."""
+    """The kernel for so many queries a head.
+
+    Each holds Q in registers or has two stages of it, because the next work tile's first product
+    starts before this one is stored.
+    """
     if queries <= 64:  # More warpgroups would have no rows.
-        return AttentionConfig((64, 128))
+        return AttentionConfig((64, 128), hold_queries=True)
     if depth == 64:  # The softmax takes as long as the products, so a third warpgroup helps.
         return AttentionConfig((192, 128), query_stages=2)
-    if causal:  # Square tiles waste the least above the diagonal.
-        return AttentionConfig((128, 128), query_stages=2)
-    return AttentionConfig((128, 176), cluster=1 if ceil_div(queries, 128) % 2 else 2)
+    # Under a causal mask, a pair's first block would visit keys that only its second sees.
+    is_paired = not causal and ceil_div(queries, 128) % 2 == 0
+    return AttentionConfig((128, 128), cluster=2 if is_paired else 1, hold_queries=True)
 
 
 _RESIDENT: BoundedCache[int] = BoundedCache(256)
@@ -143,10 +151,11 @@ def _parts(
     backend: Backend,
 ) -> tuple[Roles, AttentionScheduler, AttentionMainloop, TmaStore]:
     queries, keys = config.tile
-    mma = AttentionMma(element, queries, keys, depth)
+    mma = AttentionMma(element, queries, keys, depth, config.hold_queries)
     roles, warps = Roles(mma.warpgroups), mma.scores.threads // WARP_SIZE
     weights = mma.scores.count // 2 if config.overlap else 0  # Or they take the scores' place.
-    registers = mma.outputs.count + mma.scores.count + weights + _SPARE_REGISTERS
+    held = depth // 4 if config.hold_queries else 0
+    registers = held + mma.scores.count + weights + mma.outputs.count + _SPARE_REGISTERS
     if registers > roles.consumer_registers:
         raise ValueError(
             f"at depth {depth}, {config} needs about {registers} registers a thread, and its "

@@ -2,7 +2,8 @@
 
 The softmax runs on the ordinary cores, and takes from half to all of the time of the two products.
 Two overlaps, both from FlashAttention-3, keep the tensor cores busy meanwhile: one between
-warpgroups (`PingPong`), and one within each (`AttentionMainloop.overlaps`).
+warpgroups (`PingPong`), and one within each (`AttentionMainloop.overlaps`). A third hides the
+store: each work tile's first product is started by the work tile before.
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ import numpy as np
 from numba import int32
 
 from cutlass_edu import arch
-from cutlass_edu.arch.memory import compute_here
 from cutlass_edu.arch.warpgroup_mma import WGMMA_M
 from cutlass_edu.dtypes import F32
 from cutlass_edu.hardware import WARPGROUP_SIZE
@@ -22,7 +22,7 @@ from cutlass_edu.runtime.arrays import View
 from cutlass_edu.thread import Fragment, Part, device_function, rolled
 from cutlass_edu.threadblock.head_copy import HeadCopy
 from cutlass_edu.threadblock.pipeline import PipelineState
-from cutlass_edu.warp.attention import AttentionMma
+from cutlass_edu.warp.attention import AttentionFragments, AttentionMma
 from cutlass_edu.warp.softmax import OnlineSoftmax, RowState
 
 
@@ -161,19 +161,32 @@ class AttentionMainloop(Part):
         return Positions(q_at, v_at)
 
     @device_function
+    def start_work(self, frags: AttentionFragments, at: Positions, warpgroup: int) -> None:
+        """Start a work tile's first ``Q @ K.T``."""
+        q_smem = self.q.pipeline.wait(at.q)
+        if self.mma.holds_queries:
+            self.mma.load_queries(frags.queries, self.q.pipeline.ring().stages, at.q.stage)
+        self.mma.start_scores(frags, q_smem, self.k.pipeline.wait(at.kv), warpgroup)
+
+    @device_function
     def consume(
-        self, acc: Any, at: Positions, operands: AttentionOperands, work: QueryTile, warpgroup: int
+        self,
+        frags: AttentionFragments,
+        at: Positions,
+        operands: AttentionOperands,
+        work: QueryTile,
+        warpgroup: int,
+        is_last: bool,
     ) -> Positions:
-        """Leave this warpgroup's rows of the result in `acc`."""
+        """Given a work tile's first scores, leave its result in `frags`, and start on the next."""
         mma, softmax, rows = self.mma, self.softmax, self.mma.scores.rows_per_thread
-        scores, weights = Fragment(mma.scores.count, F32), Fragment(mma.scores.count, mma.element)
+        scores, acc, weights = frags.scores, frags.outputs, Fragment(mma.scores.count, mma.element)
         state = RowState(Fragment(rows, F32), Fragment(rows, F32), Fragment(rows, F32))
         softmax.start(state)
 
-        # The first tile of keys has no product before it to overlap with.
-        q_smem, position = self.q.pipeline.wait(at.q), at.kv
-        mma.start_scores(scores, q_smem, self.k.pipeline.wait(position), warpgroup)
-        arch.wgmma_wait(0, scores)
+        q_smem, position = arch.shared_address(self.q.pipeline.ring().stages, at.q.stage), at.kv
+        if mma.holds_queries:
+            self.q.pipeline.release(at.q)
         self.k.pipeline.release(position)
         self._weigh(state, scores, operands, work, int32(0), warpgroup)
         k_smem = self._await_next_keys(position, work.key_tiles > 1)
@@ -185,31 +198,43 @@ class AttentionMainloop(Part):
             previous, position = position, self.k.pipeline.next(position)
             self.turns.await_turn(warpgroup)
             if self.overlaps:
-                mma.start_scores(scores, q_smem, k_smem, warpgroup)
+                mma.start_scores(frags, q_smem, k_smem, warpgroup)
                 mma.start_outputs(acc, weights, self.v.pipeline.wait(previous))
             else:
                 mma.start_outputs(acc, weights, self.v.pipeline.wait(previous))
                 self._await_outputs(acc, previous)
-                mma.start_scores(scores, q_smem, k_smem, warpgroup)
+                mma.start_scores(frags, q_smem, k_smem, warpgroup)
             self.turns.pass_turn(warpgroup)
 
             arch.wgmma_wait(1 if self.overlaps else 0, scores)
             self.k.pipeline.release(position)
-            self._weigh(state, scores, operands, work, int32(tile * mma.keys), warpgroup)
+            moved = self._weigh(state, scores, operands, work, int32(tile * mma.keys), warpgroup)
             # The compiler would move the softmax below the wait for P @ V, and so undo the overlap.
             # NVVM moves nothing past the first of these lines, nor ptxas past the second's branch.
-            compute_here(scores)
+            arch.compute_here(scores)
             k_smem = self._await_next_keys(position, tile + 1 < work.key_tiles)
             if self.overlaps:
                 self._await_outputs(acc, previous)
             self.to_weights.fragment(weights, scores)
-            softmax.correct(state, acc)
+            if moved:
+                softmax.correct(state, acc)
 
-        self.q.pipeline.release(at.q)
+        if not mma.holds_queries:
+            self.q.pipeline.release(at.q)
+        # The last P @ V shares a turn with the next work tile's first Q @ K.T. With no next one, it
+        # repeats its own last, whose stages nobody refills: ptxas serialises a wgmma under an `if`.
+        following = Positions(self.q.pipeline.next(at.q), self.k.pipeline.next(position))
+        self.turns.await_turn(warpgroup)
         mma.start_outputs(acc, weights, self.v.pipeline.wait(position))
-        self._await_outputs(acc, position)
+        if not self.overlaps:
+            self._await_outputs(acc, position)
+        self.start_work(frags, Positions(at.q, position) if is_last else following, warpgroup)
+        self.turns.pass_turn(warpgroup)
+        if self.overlaps:
+            arch.wgmma_wait(1, acc)
+            self.v.pipeline.release(position)
         softmax.finish(state, acc)
-        return Positions(self.q.pipeline.next(at.q), self.k.pipeline.next(position))
+        return following
 
     @device_function
     def _await_next_keys(self, position: PipelineState, is_more: bool) -> int:
@@ -234,8 +259,8 @@ class AttentionMainloop(Part):
         work: QueryTile,
         first_key: int,
         warpgroup: int,
-    ) -> None:
-        """Turn a tile's scores into weights. Only a tile on an edge pays for a mask."""
+    ) -> bool:
+        """Mask a tile if it lies on an edge, and give it to `OnlineSoftmax.update`."""
         scale = self.softmax.prepare(scores, operands.scale)
         columns, diagonal = int32(operands.keys - first_key), int32(work.row - first_key)
         if self.causal:
@@ -244,4 +269,4 @@ class AttentionMainloop(Part):
                 self.softmax.mask(scores, columns, diagonal)
         elif columns < self.mma.keys:
             self.softmax.mask(scores, columns, None)
-        self.softmax.update(state, scores, scale)
+        return self.softmax.update(state, scores, scale)

@@ -12,6 +12,11 @@ from cutlass_edu.thread import Accumulators, Fragment, Part, device_function, un
 
 _LOWEST = float(np.finfo(np.float32).min)
 
+_ALL_LANES = 0xFFFFFFFF
+
+_SLACK = 8.0
+"""How far a scaled score may exceed its row's `maxima`. Weights of up to 256 are safe in f16."""
+
 _HUGE = 2.0**12
 """Below this, rounding a scaled score to float32 changes its weight by at most 1 in 10,000."""
 
@@ -20,9 +25,9 @@ class RowState(NamedTuple):
     """What the softmax keeps between tiles: three fragments, with a float32 for each row.
 
     Attributes:
-        maxima: The largest scaled score so far.
+        maxima: The largest scaled score so far, or an earlier one that is at most 8 less.
         sums: The sum of this thread's weights so far, relative to that maximum.
-        corrections: What the last tile's new maximum multiplies all earlier weights by.
+        corrections: What the maximum's last move multiplies all earlier weights by.
     """
 
     maxima: Any
@@ -34,9 +39,10 @@ class RowState(NamedTuple):
 class OnlineSoftmax(Part):
     """Turns tiles of scores into weights, ``2 ** (scale * score - maximum)``, in place.
 
-    The maximum is that of the row so far, so no weight is above 1. When it grows, whatever was
-    summed with the earlier weights is corrected. The base is 2 because the GPU's instruction is
-    ``ex2``: the caller's `scale` includes a factor of log2(e).
+    The maximum is only there to keep the weights in range, and it cancels in the end. So it is
+    left where it is until a score exceeds it by 8, as in FlashAttention-4. Only then is whatever
+    was summed with the earlier weights corrected, which after a row's first tile is rare. The base
+    is 2 because the GPU's instruction is ``ex2``: the caller's `scale` includes log2(e).
 
     Attributes:
         scores: Who holds which score. Each row lies within one warp.
@@ -82,15 +88,41 @@ class OnlineSoftmax(Part):
             scores[i] = scores[i] if is_seen else float32(-math.inf)
 
     @device_function
-    def update(self, state: RowState, scores: Any, scale: float) -> None:
-        """Turn a tile's scores into weights, with a whole warp, and add them to the sums."""
+    def update(self, state: RowState, scores: Any, scale: float) -> bool:
+        """Turn a tile's scores into weights, with a whole warp, and add them to the sums.
+
+        Returns:
+            Whether a maximum of this warp may have moved, so that `correct` is due.
+        """
         tile = self.scores
-        totals, largest = Fragment(tile.rows_per_thread, np.float32), float32(0)
-        tile.reduce_rows(totals, scores, max)
+        totals, is_due = Fragment(tile.rows_per_thread, np.float32), False
+        tile.reduce_registers(totals, scores, max)
         for slot in unrolled(tile.rows_per_thread):
-            maximum = max(state.maxima[slot], arch.mul(totals[slot], scale))
-            state.corrections[slot] = arch.ex2_approx(state.maxima[slot] - maximum)
-            state.maxima[slot], largest = maximum, max(largest, abs(maximum))
+            is_due |= arch.mul(totals[slot], scale) - state.maxima[slot] > float32(_SLACK)
+            is_due |= abs(state.maxima[slot]) > float32(_HUGE)
+        is_due = cuda.any_sync(_ALL_LANES, is_due)
+        if is_due:
+            scale = self._move_maxima(state, scores, totals, scale)
+
+        for i in unrolled(tile.count):
+            scores[i] = arch.ex2_approx(arch.fma(scores[i], scale, -state.maxima[tile.slot(i)]))
+        # Each lane keeps its own part of a row's sum, and `finish` adds the parts up.
+        tile.reduce_registers(totals, scores, arch.add)
+        for slot in unrolled(tile.rows_per_thread):
+            state.sums[slot] += totals[slot]
+        return is_due
+
+    @device_function
+    def _move_maxima(self, state: RowState, scores: Any, tops: Any, scale: float) -> float:
+        """Given each lane's largest scores, move the maxima that lag, and give the scale left."""
+        tile, largest = self.scores, float32(0)
+        tile.reduce_lanes(tops, max)
+        for slot in unrolled(tile.rows_per_thread):
+            old, top = state.maxima[slot], arch.mul(tops[slot], scale)
+            new = top if top - old > float32(_SLACK) else old
+            state.corrections[slot] = arch.ex2_approx(old - new)
+            state.sums[slot] = arch.mul(state.sums[slot], state.corrections[slot])
+            state.maxima[slot], largest = new, max(largest, abs(new))
 
         # The maximum was rounded, and the fma's product is not. For huge scores the two differ by
         # enough to overflow a weight, so those are rounded too. Models' scores never come here.
@@ -98,13 +130,7 @@ class OnlineSoftmax(Part):
             for i in unrolled(tile.count):
                 scores[i] = arch.mul(scores[i], scale)
             scale = float32(1)
-
-        for i in unrolled(tile.count):
-            scores[i] = arch.ex2_approx(arch.fma(scores[i], scale, -state.maxima[tile.slot(i)]))
-        # Each lane keeps its own part of a row's sum, and only `finish` pays for shuffles.
-        tile.reduce_registers(totals, scores, arch.add)
-        for slot in unrolled(tile.rows_per_thread):
-            state.sums[slot] = arch.fma(state.sums[slot], state.corrections[slot], totals[slot])
+        return scale
 
     @device_function
     def correct(self, state: RowState, acc: Any) -> None:

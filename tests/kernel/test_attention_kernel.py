@@ -64,7 +64,7 @@ SWEEP = pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("queries", "depth", "causal", "dtype"),
     [
-        (4096, 128, False, ml_dtypes.bfloat16),  # It has the fewest registers to spare.
+        (4096, 128, False, ml_dtypes.bfloat16),
         pytest.param(4096, 128, True, np.float16, marks=SWEEP),
         pytest.param(100, 128, False, np.float16, marks=SWEEP),
         pytest.param(4096, 64, False, np.float16, marks=SWEEP),
@@ -82,4 +82,5 @@ def test_the_exponentials_run_during_a_product(queries, depth, causal, dtype):
     assert "CALL" not in sass
     # From the wait for Q @ K.T, which leaves one group running, to the wait for that group.
     during = re.search(r"DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", sass, re.DOTALL)[1]
-    assert during.count("MUFU.EX2") >= config.tile[1] // 2
+    # A thread has one for every two keys. ptxas keeps the last few to mix with the conversions.
+    assert during.count("MUFU.EX2") >= 0.75 * config.tile[1] / 2

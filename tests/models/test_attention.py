@@ -113,6 +113,7 @@ def test_the_kernels_that_are_chosen(hopper, m, n, depth, causal):
         {"tile": (192, 16), "overlap": False},
         pytest.param({"tile": (192, 16), "stages": 1}, marks=pytest.mark.exhaustive),
         pytest.param({"tile": (128, 16), "pingpong": False}, marks=pytest.mark.exhaustive),
+        pytest.param({"hold_queries": True}, marks=pytest.mark.exhaustive),
         pytest.param({"cluster": 2, "stages": 3}, marks=pytest.mark.exhaustive),
         pytest.param({"query_stages": 2, "l2_share": 0}, marks=pytest.mark.exhaustive),
     ],
@@ -140,6 +141,18 @@ def test_huge_scores_choose_among_the_keys(hopper, size, sign):
     k[:, :, [3, 17]] = size if sign > 0 else size // 2
     o = ce.attention(q, k, v, scale=1, config=SMALL, backend=hopper)
     assert_right(o, q, k, v, scale=1, exact_scores=True)
+
+
+@pytest.mark.parametrize("step", [7.9, 8.1, 20])
+def test_climbing_scores(hopper, step):
+    """Row 0's scores rise by `step` powers of 2 a tile, row 1's by half that, and row 2's fall."""
+    q, k, v = operands(3, 64)
+    q[:], k[..., 0] = 0, np.arange(64) // 16
+    q[..., 0], scale = [1, 0.5, -1], step * math.log(2)
+    o = ce.attention(q, k, v, scale=scale, config=SMALL, backend=hopper)
+    assert_right(o, q, k, v, scale=scale)
+    alone = ce.attention(q[:, :, 1:], k, v, scale=scale, config=SMALL, backend=hopper)
+    np.testing.assert_array_equal(alone, o[:, :, 1:])  # Row 0's moves change no bit of theirs.
 
 
 @pytest.mark.parametrize("scale", [0, -0.5, np.float32(2)])

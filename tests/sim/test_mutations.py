@@ -32,7 +32,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("mutations")]
 PACKAGE = Path(ce.__file__).parent
 FOLDERS = ("thread", "warp", "threadblock", "epilogue", "kernel", "device", "ladder")
 SYNCHRONIZES = re.compile(
-    r"sync(threads|warp)|(?!shfl).*(_sync|fence|wait|_commit|_arrive|_acquire).*"
+    r"sync(threads|warp)|(?!shfl|any_).*(_sync|fence|wait|_commit|_arrive|_acquire).*"
 )
 
 # Calls that another one makes needless, so that taking them out is no fault.
@@ -208,7 +208,7 @@ KERNELS = {
         scale_a=np.ones((8, 3), np.float32),
     ),
     "attention": attention(128),
-    "attention, cluster": attention(64, cluster=2, overlap=False),
+    "attention, cluster": attention(64, cluster=2, overlap=False, hold_queries=True),
     # A rung's name here is its file's, so that it is tried first for that file's lines.
     "model_epilogues": residual,
     "model_four_bit": four_bit,
