@@ -3,7 +3,10 @@
 Everything loads on first use, so importing the package needs neither a GPU nor CUDA.
 """
 
+import gc
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from cutlass_edu import aliases
@@ -50,11 +53,30 @@ _SUBMODULES = (
 )  # fmt: skip
 
 
+def _load(module: str) -> ModuleType:
+    """Import with the garbage collector paused.
+
+    Numba's modules and ours make many objects, which all stay. So many would also set off a search
+    of the whole heap, PyTorch's included, which takes a quarter of a first call's time.
+    """
+    name = f"{__name__}.{module}"
+    if name in sys.modules or not gc.isenabled():
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        if not gc.get_freeze_count():  # What the program has frozen must stay so.
+            gc.freeze()  # This pair moves every object to the oldest generation, unsearched.
+            gc.unfreeze()
+        gc.enable()
+
+
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
-        return importlib.import_module(f"{__name__}.{name}")
+        return _load(name)
     if name in _HOMES:
-        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        globals()[name] = getattr(_load(_HOMES[name]), name)
         return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

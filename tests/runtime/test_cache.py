@@ -1,5 +1,6 @@
 """Compiled kernels are kept, shared between processes, and never stale."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -8,8 +9,11 @@ import numpy as np
 import pytest
 from numba import cuda
 
+from cutlass_edu.kernel import division, schedulers
+from cutlass_edu.kernel.schedulers import TileOrder
 from cutlass_edu.runtime import compile_kernel
 from cutlass_edu.runtime.compiling import cache, compiler
+from cutlass_edu.runtime.compiling.disk_key import disk_key
 from cutlass_edu.runtime.compiling.fingerprint import fingerprint
 from cutlass_edu.runtime.gpu import toolchain
 
@@ -163,3 +167,27 @@ def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("CUTLASS_EDU_CACHE", "~/x")
     assert cache.cache_folder() == tmp_path / "x"
+
+
+def test_a_key_that_is_stored_follows_a_change_to_the_library(monkeypatch):
+    request = (TileOrder((64, 64, 64)),)
+    before = disk_key(request, afresh=True).digest
+    assert disk_key(request, afresh=False).digest == before
+    monkeypatch.setattr(schedulers, "divide", division.ceil_div)
+    assert disk_key(request, afresh=True).digest != before
+
+
+def test_a_remembered_key_follows_a_function_that_only_borrows_one_of_our_names():
+    factors = [2]
+    scale = functools.wraps(division.ceil_div)(lambda x: factors[0] * x)
+    before = disk_key((scale,), afresh=False).digest
+    factors[0] = 3
+    assert disk_key((scale,), afresh=False).digest != before
+
+
+def test_a_global_past_the_first_256_names_is_followed():
+    space = dict.fromkeys((f"x{i}" for i in range(300)), 0)
+    exec(f"def total(): return [{', '.join(space)}]", space)
+    before = fingerprint(space["total"])
+    space["x299"] = 1
+    assert fingerprint(space["total"]) != before

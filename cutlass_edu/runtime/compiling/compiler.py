@@ -1,19 +1,18 @@
 """Compiling a kernel to a cubin, with or without a GPU, and remembering the result."""
 
 import base64
-import hashlib
 import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
-from functools import cache
-from pathlib import Path
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from cutlass_edu.runtime.arguments import TupleSignature, signature_of, with_views
+from cutlass_edu.runtime.arguments import TupleSignature, signature_of
 from cutlass_edu.runtime.compiling import cache as disk
 from cutlass_edu.runtime.compiling.cache import BoundedCache
+from cutlass_edu.runtime.compiling.disk_key import disk_key
 from cutlass_edu.runtime.compiling.fingerprint import Survey
 from cutlass_edu.runtime.gpu import toolchain
 
@@ -51,7 +50,7 @@ class CompiledKernel:
         """Local memory per thread: spills, and local arrays indexed at run time."""
         return self._reported(r"(\d+) bytes stack frame")
 
-    @property
+    @cached_property
     def static_shared_bytes(self) -> int:
         """Shared memory that the kernel declares, beside what a launch gives it."""
         return self._reported(r"(\d+) bytes smem")
@@ -101,7 +100,7 @@ def without_compiling() -> Iterator[None]:
         _thread.only_fetches = False
 
 
-_DISK_KEYS: BoundedCache[str] = BoundedCache(1024)
+_MISSING: BoundedCache[str] = BoundedCache(1024)  # The key on disk of each that was not there.
 _COMPILED: BoundedCache[CompiledKernel] = BoundedCache(1024)
 _COMPILING = threading.RLock()
 
@@ -128,20 +127,27 @@ def compile_kernel(
     for target in arch, assemble_for or arch:
         if not re.fullmatch(r"sm_\d{2,3}a?", str(target)):
             raise ValueError(f"arch must be like 'sm_80' or 'sm_90a', not {target!r}")
-    signature = signature_of(with_views(tuple(args)))
     bounds = None if threads is None else (int(threads), int(blocks_per_sm))
-    request = Request(kernel, signature, arch, bounds, assemble_for or arch)
+    signature = signature_of(tuple(args))
+    return compile_request(Request(kernel, signature, arch, bounds, assemble_for or arch))
+
+
+def compile_request(request: Request) -> CompiledKernel:
+    """`compile_kernel`, once its arguments have been checked and described."""
+    only_fetches = getattr(_thread, "only_fetches", False)
     with suppress(TypeError):  # A user's part may not be hashable.
         if compiled := _COMPILED.get(request):
             return compiled
+        # Each shape that wants a missing kernel asks for it, and a survey would slow them all.
+        if only_fetches and (key := _MISSING.get(request)) and disk.load(key) is None:
+            raise NotCompiledError(request, key, is_ours=True)
     survey = Survey(request, into_library=False)
     compiled = _COMPILED.get(survey.digest)
-    if compiled is None and getattr(_thread, "only_fetches", False):
-        # A missing kernel is asked for again and again, and its key takes long to work out.
-        key = _DISK_KEYS.get(survey.digest) or _DISK_KEYS.put(
-            survey.digest, _survey(request).digest
-        )
-        if (compiled := _fetch(key)) is None:
+    if compiled is None and only_fetches:
+        if (compiled := _fetch(key := disk_key(request, afresh=False).digest)) is None:
+            if survey.is_constant:
+                with suppress(TypeError):
+                    _MISSING.put(request, key)
             raise NotCompiledError(request, key, survey.is_constant)
         _COMPILED.put(survey.digest, compiled)
     if compiled is None:
@@ -154,12 +160,6 @@ def compile_kernel(
     return compiled
 
 
-def _survey(request: Request) -> Survey:
-    """The walk whose digest is a kernel's key on disk."""
-    toolchain.require()
-    return Survey((*request, (toolchain.versions(), _runtime_digest())), into_library=True)
-
-
 def _fetch(key: str) -> CompiledKernel | None:
     entry = disk.load(key)
     return CompiledKernel(cubin=base64.b64decode(entry.pop("cubin")), **entry) if entry else None
@@ -168,8 +168,8 @@ def _fetch(key: str) -> CompiledKernel | None:
 def fetch_or_build(request: Request) -> CompiledKernel:
     """Read a kernel from the disk cache, or else compile it and put it there."""
     kernel, signature, arch, bounds, assemble_for = request
-    survey = _survey(request)
-    if compiled := _fetch(survey.digest):
+    key = disk_key(request, afresh=True)
+    if compiled := _fetch(key.digest):
         return compiled
 
     from cutlass_edu.runtime.compiling.to_ptx import to_ptx
@@ -177,17 +177,10 @@ def fetch_or_build(request: Request) -> CompiledKernel:
     # The suffix keeps a kernel called "add" or "max" from being a PTX keyword.
     name = re.sub(r"\W", "_", kernel.__name__, flags=re.ASCII).strip("_").removesuffix("_kernel")
     name += "_kernel"
-    ptx = to_ptx(kernel, signature, arch, bounds, name, survey.dispatchers)
+    ptx = to_ptx(kernel, signature, arch, bounds, name, key.dispatchers)
     limit = getattr(kernel, "targetoptions", {}).get("max_registers")
     options = (f"--maxrregcount={limit}",) if limit else ()
     cubin, log = toolchain.assemble(ptx, assemble_for, options)
     compiled = CompiledKernel(name, assemble_for, ptx, cubin, log)
-    disk.store(survey.digest, asdict(compiled) | {"cubin": base64.b64encode(cubin).decode()})
+    disk.store(key.digest, asdict(compiled) | {"cubin": base64.b64encode(cubin).decode()})
     return compiled
-
-
-@cache
-def _runtime_digest() -> str:
-    """Stand for this package's own lowering, which no kernel's code leads to."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -11,8 +11,9 @@ import gc
 import hashlib
 import operator
 import os
+import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -24,6 +25,11 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(
 _TOOLS = {"numba", "numba_cuda", "numpy", "ml_dtypes", "llvmlite", "cuda", "torch", "cupy", "jax"}
 _STANDARD_LIBRARY = Path(os.__file__).parent
 _ABSENT = object()
+_dtype_text = lru_cache(maxsize=256)(repr)  # NumPy writes it in Python, slowly.
+# Opcodes: any that extend the next one's argument, and then one that loads a global.
+_LOADS = re.compile(
+    rb"\x%02x*[\x%02x\x%02x]" % (dis.EXTENDED_ARG, dis.opmap["LOAD_GLOBAL"], dis.opmap["LOAD_NAME"])
+)
 # Code that no kernel contains, or that the disk cache's key covers as a whole.
 _MACHINERY = ("cutlass_edu.runtime", "cutlass_edu.sim")
 
@@ -74,8 +80,10 @@ class Survey:
 
     def _visit(self, value: Any, names: tuple[str, ...]) -> None:
         """Describe a value. `names` are the attributes that the code at hand may take from it."""
-        if type(value) in _PLAIN or isinstance(value, np.dtype):
+        if type(value) in _PLAIN:
             self._words.append(repr(value))
+        elif isinstance(value, np.dtype):
+            self._words.append(_dtype_text(value))
         elif isinstance(value, np.ndarray | np.generic):
             if isinstance(value, np.ndarray):
                 self.is_constant = False
@@ -94,7 +102,11 @@ class Survey:
             fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
             self._visit_all((type(value), *fields), names)
         elif self._is_new(value, names):
-            self._visit_object(value, names)
+            self._visit_new(value, names)
+
+    def _visit_new(self, value: Any, names: tuple[str, ...]) -> None:
+        """Describe an object that the walk has not met before. A subclass may put that off."""
+        self._visit_object(value, names)
 
     def _visit_all(self, values: Iterable[Any], names: tuple[str, ...] = ()) -> None:
         self._words.append("(")
@@ -270,8 +282,7 @@ class _Summary(NamedTuple):
 @lru_cache(maxsize=4096)
 def _summary(code: CodeType) -> _Summary:
     names, constants = list(code.co_names), []
-    loads = ("LOAD_GLOBAL", "LOAD_NAME")
-    global_names = [each.argval for each in dis.get_instructions(code) if each.opname in loads]
+    global_names = list(_global_names(code))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             nested = _summary(constant)
@@ -279,8 +290,17 @@ def _summary(code: CodeType) -> _Summary:
             names += nested.names
             global_names += nested.global_names
         else:
-            constants.append(fingerprint(constant))
+            constants.append(repr(constant) if type(constant) in _PLAIN else fingerprint(constant))
     shape = code.co_argcount, code.co_kwonlyargcount, code.co_flags
     text = repr((code.co_code, code.co_names, code.co_varnames, shape, constants))
     digest = hashlib.sha256(text.encode()).hexdigest()
     return _Summary(digest, tuple(dict.fromkeys(names)), tuple(dict.fromkeys(global_names)))
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    """The globals that some code loads. `dis.get_instructions` is far slower."""
+    opcodes, arguments = code.co_code[::2], code.co_code[1::2]
+    for load in _LOADS.finditer(opcodes):
+        index = int.from_bytes(arguments[load.start() : load.end()], "big")
+        has_flag = load[0][-1] == dis.opmap["LOAD_GLOBAL"]  # in its lowest bit
+        yield code.co_names[index >> has_flag]

@@ -16,6 +16,7 @@ class AssemblyError(RuntimeError):
     """ptxas refused a kernel's PTX."""
 
 
+@cache
 def package_version(name: str) -> str | None:
     """An installed distribution's version, found without importing it."""
     try:
