@@ -2,8 +2,6 @@
 
 import itertools
 import numbers
-import os
-import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -15,17 +13,21 @@ from cutlass_edu.epilogue import Port
 from cutlass_edu.kernel.remembered import BY_ARRAYS, BY_VIEWS
 from cutlass_edu.runtime.arguments import SlotNumber, float_bits
 from cutlass_edu.runtime.arrays import ALLOCATION_ALIGNMENT, View, kernel_dtype
-from cutlass_edu.runtime.backend import resolve_backend
-from cutlass_edu.runtime.gpu import driver
+from cutlass_edu.runtime.backend import backend_setting, resolve_backend
 from cutlass_edu.runtime.interop import (
     GLANCES,
     OURS,
     is_array,
-    is_instance,
     library_of,
     stream_handle,
     streams_for,
     view_of,
+)
+from cutlass_edu.runtime.interop.rules import (
+    check_writable,
+    common_device,
+    needs_gradient,
+    working_on,
 )
 from cutlass_edu.runtime.interop.transfer import Transfer
 from cutlass_edu.thread.packing import unwrap_packed
@@ -62,23 +64,21 @@ def prepared_before(values: Sequence[Any], options: Options) -> PreparedCall | N
 
 
 def _quick_key(values: Sequence[Any], options: Options) -> tuple[Hashable, list[int]]:
-    key, pointers = [_options_key(options)], []
-    for value in values:
+    key, pointers = [_options_key(options)], [0] * len(values)
+    for slot, value in enumerate(values):
         if value is None or (type(value) in _NUMBERS and options.formula.is_constant(value)):
             key.append(value)
-            pointers.append(0)
         elif type(value) not in _NUMBERS:
-            pointer, description = GLANCES[type(value)](value)
-            key.append((description, pointer % ALLOCATION_ALIGNMENT))
-            pointers.append(pointer)
+            pointers[slot], description = GLANCES[type(value)](value)
+            key.append((description, pointers[slot] % ALLOCATION_ALIGNMENT))
         else:
             key.append(SlotNumber)
-            pointers.append(float_bits(value))
+            pointers[slot] = float_bits(value)
     return tuple(key), pointers
 
 
 def _options_key(options: Options) -> Hashable:
-    return options.formula.key(), options[1:], os.environ.get("CUTLASS_EDU_BACKEND")
+    return options.formula.key(), options[1:], backend_setting()
 
 
 class Call:
@@ -92,19 +92,22 @@ class Call:
     def __init__(self, values: Sequence[Any], options: Options, stream: Any) -> None:
         options.check()
         self._given, self._options = values, options
-        values, packed = unwrap_packed(values, [port.name for port in options.formula.ports])
+        ports, operands = options.formula.ports, 1 + options.formula.products
+        values, packed = unwrap_packed(values, [port.name for port in ports])
         arrays = [value for value in values if value is not None and is_array(value)]
         self._library = library_of(values[0])
         self._stream, self._other_streams = streams_for(arrays, stream)
 
-        ported = zip(values, itertools.cycle(options.formula.ports))
-        self._values = [self._convert(x, port, slot) for slot, (x, port) in enumerate(ported)]
+        self._values: list[Any] = [
+            None if x is None and slot % len(ports) >= operands else self._convert(x, port, slot)
+            for slot, (x, port) in enumerate(zip(values, itertools.cycle(ports)))
+        ]
         self._views = {slot: x for slot, x in enumerate(self._values) if isinstance(x, View)}
-        self._device = self._common_device(options)
-        backend = resolve_backend(options.backend, self._device)
+        device = common_device(self._views, options.name)
+        backend = resolve_backend(options.backend, device)
 
         self._transfer = None
-        if backend.device != self._device or not all(
+        if backend.device != device or not all(
             view.dtype.isnative for view in self._views.values()
         ):
             self._transfer = Transfer(self._views, backend.device, self._stream)
@@ -125,44 +128,24 @@ class Call:
         )
 
     def _convert(self, value: Any, port: Port, slot: int) -> Any:
-        """Turn an argument into a view, a Python number or None."""
-        options = self._options
-        if value is None and slot % len(options.formula.ports) > options.formula.products:
-            return None
-        name = options.name(slot)
-        if is_instance(value, "torch", "Tensor") and value.requires_grad:
-            if sys.modules["torch"].is_grad_enabled():
-                raise ValueError(
-                    f"{name} requires gradients, which gemm does not record. Use matmul or linear "
-                    f"from cutlass_edu.torch, or pass {name}.detach()"
-                )
+        """Turn an argument into a view or a Python number."""
+        options, name = self._options, self._options.name(slot)
+        if needs_gradient(value):
+            raise ValueError(
+                f"{name} requires gradients, which gemm does not record. Use matmul or linear "
+                f"from cutlass_edu.torch, or pass {name}.detach()"
+            )
         if port.name == "b" and isinstance(value, tuple):
             raise TypeError("a pair of Bs needs an epilogue from cutlass_edu.epilogue.custom")
         if is_array(value) or not port.takes_number:
             view = view_of(value, name, self._stream)
-            if port.is_result and view.readonly:
-                raise ValueError(
-                    f"{name} is read-only, as every JAX array is; pass a writable array"
-                )
-            if port.is_result and view.overlaps_itself:
-                raise ValueError(
-                    f"{name} overlaps itself: shape {view.shape} with byte strides {view.strides}"
-                )
+            if port.is_result:
+                check_writable(view, name)
             if not port.takes_number or view.device is not None or view.ndim:
                 return view
             value = view.numpy()[()]
         number = _number(value, name)
         return number if options.formula.is_constant(number) else SlotNumber(number, slot)
-
-    def _common_device(self, options: Options) -> int | None:
-        first = self._views[0]
-        for slot, view in self._views.items():
-            if view.device != first.device:
-                raise ValueError(
-                    f"{options.name(0)} is on {first.place} and {options.name(slot)} on "
-                    f"{view.place}; move them to the same device"
-                )
-        return first.device
 
     @property
     def overlaps(self) -> bool:
@@ -176,14 +159,8 @@ class Call:
 
     def run(self) -> list[Any]:
         """Compute the results, as arrays of the first operand's library."""
-        if self._device is None:
+        with working_on(self._views, self._library, self._stream, self._other_streams):
             results = self._compute()
-        else:
-            with driver.using(self._device), self._library.on_stream(self._stream, self._device):
-                with driver.between(self._other_streams, self._stream):
-                    results = self._compute()
-                if any(map(_is_borrowed, self._views.values())):
-                    driver.synchronize(self._stream)
         outs = [self._given[slot] for slot in self.prepared.result_slots]
         for out in outs:
             library_of(out).note_write(out)
@@ -200,15 +177,11 @@ class Call:
             prepared.check_size()
         copies = self._transfer.copy_in(skip=prepared.result_slots)
         placed = [copies.get(slot) for slot in range(len(self._given))]
-        computed, results = prepared(placed, options, self._pointers(copies), self._stream), []
-        for slot, array in zip(prepared.result_slots, computed, strict=True):
-            source, result = view_of(array, "the result"), self._views.get(slot)
-            if result is None:
-                allocator = self._library.results(source.shape, source.dtype, self._device)
-                result, _ = allocator(self._stream)
-            self._transfer.copy_out(view_of(result, "the result"), source)
-            results.append(result)
-        return results
+        computed = prepared(placed, options, self._pointers(copies), self._stream)
+        return [
+            self._transfer.copy_out(array, self._views.get(slot), self._library)
+            for slot, array in zip(prepared.result_slots, computed, strict=True)
+        ]
 
 
 def _recall(key: Hashable) -> PreparedCall | None:
@@ -225,14 +198,9 @@ def _description(value: Any) -> Hashable:
 
 
 def _number(value: Any, name: str) -> int | float:
-    if isinstance(value, numbers.Integral):
+    if isinstance(value, (int, numbers.Integral)):  # The first is quicker to ask about.
         return int(value)
     is_narrow_float = isinstance(value, np.generic) and kernel_dtype(value.dtype) != value.dtype
     if isinstance(value, numbers.Real) or is_narrow_float:
         return float(value)
     raise TypeError(f"{name} must be a real number or an array, not {value!r}")
-
-
-def _is_borrowed(view: View) -> bool:
-    """A DLPack producer may reuse its memory as soon as it gets its capsule back."""
-    return type(view.owner).__name__ == "PyCapsule"

@@ -40,5 +40,5 @@ class Options(NamedTuple):
 
     def name(self, slot: int) -> str:
         """What messages call the value in a slot."""
-        group, position = divmod(slot, len(self.formula.ports))
-        return self.formula.ports[position].name + (f"[{group}]" if self.is_grouped else "")
+        group, position = divmod(slot, len(ports := self.formula.ports))
+        return ports[position].name + (f"[{group}]" if self.is_grouped else "")

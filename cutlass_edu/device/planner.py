@@ -193,6 +193,8 @@ class Planner:
         self, name: str, views: list[View], kind: ElementType, config: GemmConfig
     ) -> list[View]:
         """All the As or all the Bs of a launch, which reads them in one order."""
+        if len(views) == 1 and can_read(config, views[0], kind):
+            return views
         readable = {i: can_read(config, view, kind) for i, view in enumerate(views) if view.size}
         along_k = {i for i in readable if readable[i] and views[i].has_aligned_rows(16)}
         if all(readable.values()) and len(along_k) in (0, len(readable)):

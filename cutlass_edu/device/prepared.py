@@ -108,10 +108,10 @@ class PreparedCall:
             return None
         # A graph would replay a stand-in for ever.
         if stand_ins.may_stand_in(options, self.backend) and not self._is_capturing(stream):
-            if known := self._stand_ins.get(overlapping):
-                if background.is_pending(known[1]):
-                    return known[0]
-            elif found := stand_ins.without_waiting(make, options, self.backend):
+            known = self._stand_ins.get(overlapping)
+            if known and background.is_pending(known[1]):
+                return known[0]
+            if found := stand_ins.without_waiting(make, options, self.backend):
                 route = self._equipped(found.planner)
                 if found.awaited:
                     self._stand_ins[overlapping] = route, found.awaited
@@ -141,7 +141,7 @@ class PreparedCall:
             stream = library.current_stream(device)
         if device is None:
             self.check_size()
-        overlapping = self.overlaps(pointers)
+        overlapping = self._spans is not None and self._spans.overlap(pointers)
         route = self._routes.get(overlapping) or self._route_for_now(options, overlapping, stream)
         results = []
         for slot, allocator in self._allocators.items():

@@ -82,8 +82,11 @@ def check_product(values: Sequence[Any], options: Options) -> Product:
 
     inputs, block_scales = {}, dict.fromkeys(SCALES)
     for port, value in given[first_input:first_result]:
-        if isinstance(value, View):
-            port.check_type(value, (result_types[0], a_type.accumulator))
+        if not isinstance(value, View):
+            if value is not None:
+                inputs[port.name] = value
+            continue
+        port.check_type(value, (result_types[0], a_type.accumulator))
         if port.is_block_scale(value, geometry, a_type):
             if options.accumulate == "fast":
                 raise ValueError(
@@ -91,8 +94,8 @@ def check_product(values: Sequence[Any], options: Options) -> Product:
                     "as the accumulators are promoted, so accumulate cannot be 'fast'"
                 )
             block_scales[port] = port.spread_blocks(value, geometry)
-        elif value is not None:
-            inputs[port.name] = port.spread(value, geometry) if isinstance(value, View) else value
+        else:
+            inputs[port.name] = port.spread(value, geometry)
     unread = formula.unread(inputs, a_type.accumulator, result_types)
     inputs = {name: value for name, value in inputs.items() if name not in unread}
     operands = tuple(x[..., :0] for x in operands) if "a" in unread else operands
@@ -120,23 +123,25 @@ def _input_types(a: View, b: View, options: Options) -> tuple[ElementType, Eleme
 def _matrices(a: View, bs: Sequence[View]) -> tuple[Geometry, tuple[View, ...]]:
     """Apply ``np.matmul``'s rules on shapes."""
     b = bs[0]
-    shapes = f"a has shape {a.shape} and b {b.shape}"
-    hint = _reversed_axes_hint("a", a) or _reversed_axes_hint("b", b)
+
+    def refusal(why: str, may_be_reversed: bool = False) -> ValueError:
+        hint = _reversed_axes_hint("a", a) or _reversed_axes_hint("b", b)
+        return ValueError(f"a has shape {a.shape} and b {b.shape}, {why}{hint * may_be_reversed}")
+
     if not a.ndim or not b.ndim:
-        raise ValueError(f"{shapes}, but each needs at least one axis")
+        raise refusal("but each needs at least one axis")
     matrix_axes = "m" * (a.ndim > 1) + "n" * (b.ndim > 1)
     operands = [a if a.ndim > 1 else a[None], *(x.T if x.ndim > 1 else x[None] for x in bs)]
     (*a_batch, m, k), (*b_batch, n, b_k) = (x.shape for x in operands[:2])
     if k != b_k:
-        raise ValueError(f"{shapes}, whose inner extents {k} and {b_k} differ{hint}")
+        raise refusal(f"whose inner extents {k} and {b_k} differ", may_be_reversed=True)
     try:
         batch = np.broadcast_shapes(a_batch, b_batch) if a_batch or b_batch else ()
     except ValueError:
-        raise ValueError(f"{shapes}, whose batch axes do not broadcast together{hint}") from None
+        raise refusal("whose batch axes do not broadcast together", may_be_reversed=True) from None
     if max(math.prod(batch), m, n, k) > MAX_EXTENT:
-        raise ValueError(
-            f"{shapes}, but M, N, K and the batch must each be a tile below 2**31: at most "
-            f"{MAX_EXTENT:,}"
+        raise refusal(
+            f"but M, N, K and the batch must each be a tile below 2**31: at most {MAX_EXTENT:,}"
         )
     spread = tuple(x.broadcast_to((*batch, *x.shape[-2:])) for x in operands)
     return Geometry(batch, m, n, k, matrix_axes), spread

@@ -9,7 +9,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cutlass_edu.device.options import Options
 from cutlass_edu.device.planner import Planner
@@ -21,6 +21,8 @@ from cutlass_edu.runtime.compiling.compiler import NotCompiledError, without_com
 MakePlanner = Callable[[Options, Backend], Planner]
 
 _WHOLE = ("data_parallel", "persistent")
+_SLICED = ("split_k_serial", "split_k_parallel")  # Both add a tile's slices up in order.
+_GENERAL_TILE = 128, 128
 _USED: set[GemmConfig] = set()  # Those that have been planned here, and so may be compiled.
 _thread = threading.local()
 
@@ -45,35 +47,38 @@ def note_use(config: GemmConfig | None) -> None:
 
 
 def equivalents(best: GemmConfig) -> list[GemmConfig]:
-    """The configurations in use that give the same bits as this one, the nearest in size first.
+    """The configurations that give the same bits as this one: the general one, then any in use.
 
-    Stream-K has none, since its tiles decide where K is cut. The count of slices is a kernel's
-    argument, so one split-K kernel serves for any count.
+    The count of slices is a kernel's argument, so the *general* kernel serves for any count, and
+    for whole tiles too. Stream-K has no equivalent, since its tiles decide where K is cut.
     """
-    if best.family != "hopper" or best.schedule not in (*_WHOLE, "split_k_parallel"):
+    if best.family != "hopper" or best.schedule not in (*_WHOLE, *_SLICED):
         return []
-    schedules = _WHOLE if best.schedule in _WHOLE else (best.schedule,)
-    found = [
-        replace(config, split_k=best.split_k)
-        for config in _USED.copy()
+    general = GemmConfig(best.family, (*_GENERAL_TILE, best.tile[2]), schedule="split_k_serial")
+    schedules = _WHOLE if best.schedule in _WHOLE else _SLICED
+    used = [
+        config
+        for config in _USED.copy() - {general}
         if (config.family, config.tile[2]) == (best.family, best.tile[2])
         and config.schedule in schedules
     ]
-    return sorted(found, key=lambda x: abs(math.log(math.prod(x.tile) / math.prod(best.tile))))
+    used.sort(key=lambda x: abs(math.log(math.prod(x.tile) / math.prod(best.tile))))
+    return [replace(config, split_k=best.split_k) for config in (general, *used)]
 
 
 def without_waiting(make: MakePlanner, options: Options, backend: Backend) -> StandIn | None:
-    """The best plan if it is compiled, or else an equivalent one that is. None if neither is."""
-    with contextlib.suppress(NotCompiledError):
-        return StandIn(_if_compiled(make, options, backend), [])
+    """The best plan if it is compiled, or else an equivalent one. None if the best must do."""
+    with contextlib.suppress(NotCompiledError), without_compiling():
+        return StandIn(_compiled(make(options, backend)), [])
     best = make(options, _offline(backend))
-    for config in equivalents(best.config) if best.config else ():
-        try:
-            planner = _if_compiled(make, options._replace(config=config, split_k=None), backend)
-        except (NotCompiledError, ValueError):  # It was compiled for other types or orders.
-            continue
-        awaited = _order(best, backend)
-        return StandIn(planner, awaited) if awaited else None
+    others = equivalents(best.config) if best.config else []
+    if not others or not (awaited := best.program.order(backend)):
+        return None
+    # If none is compiled, wait for the general one, so that no later shape has to wait at all.
+    attempts: list[tuple[GemmConfig, Any]] = [(x, without_compiling()) for x in others]
+    for config, rule in (*attempts, (others[0], contextlib.nullcontext())):
+        with contextlib.suppress(NotCompiledError, ValueError), rule:  # It may not suit the types.
+            return StandIn(_compiled(_standing_in(config, make, options, backend)), awaited)
     return None
 
 
@@ -82,27 +87,17 @@ def _offline(backend: Backend) -> Backend:
     return replace(backend, device=None)
 
 
-def _if_compiled(make: MakePlanner, options: Options, backend: Backend) -> Planner:
-    with without_compiling():
-        planner = make(options, backend)
-        for launch in planner.program.launches:
-            launch.compile(backend)
-    return planner
+def _standing_in(
+    config: GemmConfig, make: MakePlanner, options: Options, backend: Backend
+) -> Planner:
+    """Plan as if L2 had no limit, since a D that exceeds it is stored by another kernel."""
+    return make(options._replace(config=config, split_k=None), replace(backend, l2_bytes=2**62))
 
 
-def _order(planner: Planner, backend: Backend) -> list[str] | None:
-    """Send a plan's missing kernels to workers, and give their keys. None if one cannot be sent."""
-    keys = []
+def _compiled(planner: Planner) -> Planner:
     for launch in planner.program.launches:
-        try:
-            with without_compiling():
-                launch.compile(backend)
-        except NotCompiledError as missing:
-            # A worker would have to import a user's module, and so run whatever that does.
-            if not missing.is_ours or not background.submit(missing.key, missing.request):
-                return None
-            keys.append(missing.key)
-    return keys
+        launch.compile(planner.program.backend)
+    return planner
 
 
 @contextlib.contextmanager
@@ -121,9 +116,13 @@ def is_rehearsing() -> bool:
 
 
 def rehearse(make: MakePlanner, options: Options, backend: Backend) -> None:
-    """Have a call's kernels compiled: by workers if they can, and otherwise here."""
-    planner = make(options, _offline(backend))
-    if _order(planner, backend) is None:
-        for launch in planner.program.launches:
-            launch.compile(backend)
-    note_use(planner.config)
+    """Have a call's kernel compiled, and the general one that would serve its other shapes."""
+    planners = [best := make(options, _offline(backend))]
+    if may_stand_in(options, backend) and best.config and (others := equivalents(best.config)):
+        with contextlib.suppress(ValueError):  # It does not suit every epilogue.
+            planners.append(_standing_in(others[0], make, options, _offline(backend)))
+    for planner in planners:
+        if planner.program.order(backend) is None:
+            for launch in planner.program.launches:
+                launch.compile(backend)
+    note_use(best.config)

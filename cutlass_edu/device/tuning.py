@@ -37,10 +37,13 @@ class _DamagedError(ValueError):
 
 def file_for(backend: Backend) -> Path | None:
     """Where a GPU's winners are kept; None if tuning is off."""
-    folder: Any = os.environ.get(VARIABLE)
-    if folder == OFF:
-        return None
-    if not folder:
+    folder = os.environ.get(VARIABLE)
+    return None if folder == OFF else _file_in(folder, os.environ.get("XDG_DATA_HOME"), backend)
+
+
+@functools.lru_cache(maxsize=16)
+def _file_in(folder: Any, data_home: str | None, backend: Backend) -> Path:
+    if not folder:  # Then platformdirs reads `data_home` for itself.
         from platformdirs import user_data_path
 
         folder = user_data_path("cutlass-edu") / "tuning"

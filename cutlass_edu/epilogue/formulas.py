@@ -117,6 +117,7 @@ def _keyword_ports(factor_axes: str) -> tuple[Port, ...]:
     return _A, _B, c, alpha, beta, *SCALES, Port("bias", "n", (F32,)), aux, _OUT
 
 
+_JUST_D = (Store("d"),)
 _KEYWORD_PORTS, _PER_CHANNEL_PORTS = _keyword_ports(""), _keyword_ports("n")
 
 
@@ -166,13 +167,19 @@ class Keywords(NamedTuple):
     @property
     def results(self) -> tuple[Store | Reduce, ...]:
         """D."""
-        return (Store("d", self.functor.output if self.functor else None),)
+        return (Store("d", self.functor.output),) if self.functor else _JUST_D
+
+    def _is_fixed(self, *inputs: Any) -> bool:
+        """Whether it and these inputs are only names and numbers, which can key a cache."""
+        is_named = self.functor is None and isinstance(self.activation, str | None)
+        return is_named and {int, float}.issuperset(map(type, inputs))
 
     def _typed(self, inputs: Inputs, accumulator: ElementType, types: Types) -> LinearCombination:
         alpha, beta = inputs.get("alpha", 1), inputs.get("beta", int("c" in inputs))
         alpha, beta = (_distinct(x) if isinstance(x, View) else x for x in (alpha, beta))
         if self.functor is None:
-            return functor_for(self.activation, alpha, beta).typed(accumulator, types[0])
+            typed = _remembered_functor if self._is_fixed(alpha, beta) else _typed_functor
+            return typed(self.activation, alpha, beta, accumulator, types[0])
         return replace(self.functor, alpha=alpha, beta=beta).typed(accumulator, types[0])
 
     def unread(self, inputs: Inputs, accumulator: ElementType, types: Types) -> set[str]:
@@ -189,11 +196,25 @@ class Keywords(NamedTuple):
     ) -> tuple[Tree, Any]:
         """The `Fusion` and its run-time arguments."""
         arrays = {name: x for name, x in inputs.items() if name not in ("alpha", "beta")}
-        return fuse(self._typed(inputs, accumulator, types), **arrays, specialize=specialize)
+        functor = self._typed(inputs, accumulator, types)
+        if not arrays and self._is_fixed(*inputs.values()):
+            return _remembered_fusion(functor, specialize=specialize)
+        return fuse(functor, **arrays, specialize=specialize)
 
     def package(self, results: Sequence[Any]) -> Any:
         """D."""
         return results[0]
+
+
+def _typed_functor(
+    activation: Any, alpha: Any, beta: Any, accumulator: ElementType, output: ElementType
+) -> LinearCombination:
+    return functor_for(activation, alpha, beta).typed(accumulator, output)
+
+
+# Each new shape asks for these again.
+_remembered_functor = lru_cache(maxsize=256, typed=True)(_typed_functor)
+_remembered_fusion = lru_cache(maxsize=256)(fuse)
 
 
 def _distinct(factor: View) -> View:

@@ -36,6 +36,8 @@ class Geometry(NamedTuple):
 
     def as_matrices(self, array: View, axes: str = "mn") -> View:
         """Give an array of `shape` two matrix axes. One that it lacks gets an extent of 1."""
+        if axes == self.matrix_axes == "mn":
+            return array.restride(array.shape, array.strides)
         is_present = [axis in axes and axis in self.matrix_axes for axis in "mn"]
         return array[(..., *(slice(None) if present else None for present in is_present))]
 

@@ -84,4 +84,6 @@ class Problem:
 
     def with_operands(self, a: View, b: View, second_b: View | None = None) -> Self:
         """The same with other arrays for A and its Bs."""
+        if (a, b, second_b) == (self.a, self.b, self.second_b):
+            return self
         return replace(self, a=a, b=b, second_b=second_b)

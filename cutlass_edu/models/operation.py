@@ -4,8 +4,6 @@ An `Operation` checks shapes and lists launches. `run` does the rest, and keeps 
 that a call like an earlier one only fills in its addresses and numbers.
 """
 
-import os
-import sys
 from collections.abc import Hashable, Sequence
 from typing import Any, Protocol
 
@@ -14,19 +12,23 @@ import numpy as np
 from cutlass_edu.kernel.repack import copy_launches
 from cutlass_edu.runtime.arguments import float_bits
 from cutlass_edu.runtime.arrays import ALLOCATION_ALIGNMENT, Shape, View, row_major_strides
-from cutlass_edu.runtime.backend import BACKEND_VARIABLE, Backend, resolve_backend
+from cutlass_edu.runtime.backend import Backend, backend_setting, resolve_backend
 from cutlass_edu.runtime.compiling.cache import BoundedCache
-from cutlass_edu.runtime.gpu import driver
 from cutlass_edu.runtime.interop import (
     GLANCES,
     OURS,
     Allocator,
     Library,
-    is_instance,
     library_of,
     stream_handle,
     streams_for,
     view_of,
+)
+from cutlass_edu.runtime.interop.rules import (
+    check_writable,
+    common_device,
+    needs_gradient,
+    working_on,
 )
 from cutlass_edu.runtime.interop.transfer import Transfer
 from cutlass_edu.runtime.program import Program, in_slot
@@ -154,7 +156,7 @@ def run(
     An operation with one result may be given an `out` for it, with any strides or overlaps.
     """
     bits, pointers = [float_bits(number) for number in numbers], []
-    key: list[Hashable] = [type(operation), operation, backend, os.environ.get(BACKEND_VARIABLE)]
+    key: list[Hashable] = [type(operation), operation, backend, backend_setting()]
     try:
         for array in arrays if out is None else (*arrays, out):
             pointer, description = GLANCES[type(array)](array)
@@ -188,9 +190,9 @@ def _check_and_run(
 ) -> list[Any]:
     given = dict(zip(operation.names, arrays, strict=True)) | ({} if out is None else {"out": out})
     library, (handle, other_streams) = library_of(arrays[0]), streams_for([*given.values()], stream)
-    views = _views(given, handle)
+    views = [_checked_view(array, name, handle) for name, array in given.items()]
     inputs, out_view = views[: len(arrays)], None if out is None else views[-1]
-    device = views[0].device
+    device = common_device(dict(enumerate(views)), list(given).__getitem__)
     target = resolve_backend(backend, device)
 
     transfer, seen, allocating = None, views, library
@@ -211,24 +213,12 @@ def _check_and_run(
             pointers = [view.pointer for view in views]
             return prepared(pointers[: len(arrays)] + bits + pointers[len(arrays) :], handle)
         prepared.check_size()
-        copies, results = transfer.copy_in(skip=()), []
-        for array in prepared([copy.pointer for copy in copies.values()] + bits, handle):
-            source, result = view_of(array, "the result"), out_view
-            if result is None:
-                result, _ = library.results(source.shape, source.dtype, device)(handle)
-            transfer.copy_out(view_of(result, "the result"), source)
-            results.append(result)
-        return results
+        copies = transfer.copy_in(skip=())
+        computed = prepared([copy.pointer for copy in copies.values()] + bits, handle)
+        return [transfer.copy_out(array, out_view, library) for array in computed]
 
-    if device is None:
+    with working_on(dict(enumerate(views)), library, handle, other_streams):
         results = compute()
-    else:
-        with driver.using(device), library.on_stream(handle, device):
-            with driver.between(other_streams, handle):
-                results = compute()
-            # A DLPack producer may reuse its memory as soon as it gets its capsule back.
-            if any(type(view.owner).__name__ == "PyCapsule" for view in views):
-                driver.synchronize(handle)
     if quick_key and transfer is None and all(library_of(x) is library for x in given.values()):
         _BY_ARRAYS.put(quick_key, prepared)
     if out is None:
@@ -237,25 +227,13 @@ def _check_and_run(
     return [out]
 
 
-def _views(arrays: dict[str, Any], stream: int) -> list[View]:
-    views: list[View] = []
-    for name, array in arrays.items():
-        needs_gradient = is_instance(array, "torch", "Tensor") and array.requires_grad
-        if needs_gradient and sys.modules["torch"].is_grad_enabled():
-            raise ValueError(
-                f"{name} requires gradients, which this call does not record; pass "
-                f"{name}.detach(), or call it under torch.no_grad()"
-            )
-        views.append(view := view_of(array, name, stream))
-        if view.device != views[0].device:
-            raise ValueError(
-                f"{next(iter(arrays))} is on {views[0].place} and {name} on {view.place}; move "
-                "them to the same device"
-            )
-        if name == "out" and view.readonly:
-            raise ValueError("out is read-only, as every JAX array is; pass a writable array")
-        if name == "out" and view.overlaps_itself:
-            raise ValueError(
-                f"out overlaps itself: shape {view.shape} with byte strides {view.strides}"
-            )
-    return views
+def _checked_view(array: Any, name: str, stream: int) -> View:
+    if needs_gradient(array):
+        raise ValueError(
+            f"{name} requires gradients, which this call does not record; pass "
+            f"{name}.detach(), or call it under torch.no_grad()"
+        )
+    view = view_of(array, name, stream)
+    if name == "out":
+        check_writable(view, name)
+    return view

@@ -16,6 +16,7 @@ from cutlass_edu.dtypes import ElementType
 from cutlass_edu.runtime.arrays import View, host_buffer, kernel_dtype
 from cutlass_edu.runtime.gpu import driver
 from cutlass_edu.runtime.gpu.driver import TENSOR_MAP_BYTES
+from cutlass_edu.runtime.gpu.encoding import address_replacer, encode_tensor_map
 from cutlass_edu.runtime.interop import is_array, view_of
 from cutlass_edu.runtime.tensor_map import TensorMap
 
@@ -45,7 +46,7 @@ class ArgumentTable:
     @property
     def nbytes(self) -> int:
         """The device memory that it needs."""
-        return len(self.rows) * lay_out(signature_of(with_views(self.rows[0]))).size
+        return len(self.rows) * lay_out(signature_of(self.rows[0])).size
 
 
 class Slot(NamedTuple):
@@ -139,11 +140,15 @@ def place_tables(argument: Any, allocate: Callable[[int], View]) -> Any:
     return argument
 
 
-def tables_in(argument: Any) -> list[ArgumentTable]:
-    """Every table in an argument."""
-    if isinstance(argument, tuple):
-        return [table for member in argument for table in tables_in(member)]
-    return [argument] if isinstance(argument, ArgumentTable) else []
+def leaves_of(members: tuple[Any, ...]) -> list[Any]:
+    """All that is in a tuple and in the tuples within it, in order."""
+    leaves = []
+    for member in members:
+        if isinstance(member, tuple):
+            leaves += leaves_of(member)
+        else:
+            leaves.append(member)
+    return leaves
 
 
 def arrays_in(argument: Any) -> list[Any]:
@@ -182,8 +187,7 @@ class ArraySignature:
     readonly: bool
 
 
-@dataclass(frozen=True)
-class TupleSignature:
+class TupleSignature(NamedTuple):
     """A tuple's class, which holds the names of a named one, and its members' signatures."""
 
     cls: type
@@ -197,17 +201,26 @@ class TableSignature:
     row: Any
 
 
+@lru_cache(maxsize=1024)
+def _is_part(kind: type) -> bool:
+    """Whether its values are known to the compiler. Numba's own arrays have a Numba type too."""
+    return hasattr(kind, "_numba_type_") and not hasattr(kind, "__cuda_array_interface__")
+
+
 def signature_of(argument: Any) -> Any:
     """What a compiled kernel depends on. A number gives its dtype; a Part or None, itself."""
-    if type(argument) in _COUNT_TYPES:
-        return _COUNT_TYPES[type(argument)]
+    if isinstance(argument, tuple):
+        members = [
+            _COUNT_TYPES[type(x)] if type(x) in _COUNT_TYPES else signature_of(x) for x in argument
+        ]
+        return TupleSignature(type(argument), tuple(members))
+    if argument is None or _is_part(argument.__class__):
+        return argument
     if isinstance(argument, View):
         if not argument.dtype.isnative:
             raise TypeError(f"a kernel cannot read the byte-swapped type {argument.dtype}")
         dtype = kernel_dtype(argument.dtype)
         return ArraySignature(dtype, argument.ndim, argument.layout, argument.readonly)
-    if isinstance(argument, tuple):
-        return TupleSignature(type(argument), tuple(map(signature_of, argument)))
     if isinstance(argument, TensorMap):
         return TensorMap
     if isinstance(argument, Blank):
@@ -222,8 +235,8 @@ def signature_of(argument: Any) -> Any:
         dtype = kernel_dtype(np.asarray(argument).dtype)
         if dtype.kind in "biufc":
             return dtype
-    elif argument is None or hasattr(type(argument), "_numba_type_"):
-        return argument
+    elif is_array(argument):
+        return signature_of(with_views(argument))
     raise TypeError(
         "a kernel takes arrays, numbers, None, Parts, tensor maps and tuples of those, "
         f"not the {type(argument).__name__} {argument!r}"
@@ -256,64 +269,90 @@ class RowLayout(NamedTuple):
 
 def lay_out(signature: Any) -> RowLayout:
     """Place the fields in order, each on a multiple of its own size."""
+    return _lay_out(tuple(field_sizes(signature)))
+
+
+@lru_cache(maxsize=256)
+def _lay_out(sizes: tuple[int, ...]) -> RowLayout:
     offsets, end, widest = [], 0, WORD_BYTES
-    for size in field_sizes(signature):
+    for size in sizes:
         offsets.append(end + -end % size)
         end, widest = offsets[-1] + size, max(widest, size)
     return RowLayout(tuple(offsets), end + -end % widest)
 
 
-def _fields(argument: Any) -> Iterable[Any]:
+def _fields(leaves: Iterable[Any]) -> list[Any]:
     """Each field's value: an integer's bits, a View for its address, a TensorMap or a Blank."""
-    if type(argument) in _COUNT_TYPES:
-        return (int(argument) % 2**32,)
-    if isinstance(argument, tuple):
-        return [field for member in argument for field in _fields(member)]
-    if isinstance(argument, View):  # Numba's array; the two zeros are for CPU arrays' owners.
-        return 0, 0, argument.size, argument.itemsize, argument, *argument.shape, *argument.strides
-    if isinstance(argument, TensorMap | Blank):
-        return (argument,)
-    if isinstance(argument, ArgumentTable):
-        return argument.memory, len(argument.rows)
-    if isinstance(argument, complex | np.complexfloating):
-        return _fields((argument.real, argument.imag))
-    if isinstance(argument, int | float | np.generic):
-        return (int.from_bytes(np.asarray(argument).tobytes(), "little"),)
-    return (0,) if argument is None else ()
+    fields: list[Any] = []
+    for leaf in leaves:
+        if type(leaf) in _COUNT_TYPES:
+            fields.append(int(leaf) % 2**32)
+        elif leaf is None:
+            fields.append(0)
+        elif isinstance(leaf, (TensorMap, Blank)):
+            fields.append(leaf)
+        elif isinstance(leaf, View):  # Numba's array; the two zeros are for CPU arrays' owners.
+            fields += 0, 0, leaf.size, leaf.itemsize, leaf, *leaf.shape, *leaf.strides
+        elif isinstance(leaf, ArgumentTable):
+            fields += leaf.memory, len(leaf.rows)
+        elif isinstance(leaf, (complex, np.complexfloating)):
+            fields += _fields((leaf.real, leaf.imag))
+        elif isinstance(leaf, (int, float, np.generic)):
+            fields.append(int.from_bytes(np.asarray(leaf).tobytes(), "little"))
+    return fields  # A part has none.
 
 
 class PackedRows:
-    """Rows of arguments as bytes on the host: a launch's parameters, or a table's contents."""
+    """Rows of arguments as bytes on the host: a launch's parameters, or a table's contents.
 
-    def __init__(self, rows: Sequence[Any]) -> None:
-        self.layout = lay_out(signature_of(rows[0]))
-        self.memory = host_buffer(max(len(rows) * self.layout.size, WORD_BYTES))
-        self._words = self.memory.numpy().data.cast("Q")
+    Args:
+        rows: Tuples of one signature.
+        pointers: Where each slot is, if not where its views say.
+
+    Attributes:
+        views: Every array whose address is in them.
+    """
+
+    def __init__(self, rows: Sequence[Any], pointers: Sequence[int] | None = None) -> None:
+        fields = [_fields(leaves_of((row,))) for row in rows]
+        sizes = [TENSOR_MAP_BYTES if isinstance(x, TensorMap) else WORD_BYTES for x in fields[0]]
+        self.layout = layout = _lay_out(tuple(sizes))
+        self.memory = host_buffer(max(len(rows) * layout.size, WORD_BYTES))
+        self.views: list[View] = []
+        self._words = words = self.memory.owner.data.cast("Q")
         self._movable_words: list[tuple[int, int, int]] = []
         self._movable_maps: list[tuple[Any, int, int]] = []
         self._blanks: list[tuple[int, int, ElementType]] = []
-        for number, row in enumerate(rows):
-            for offset, field in zip(self.layout.offsets, _fields(row), strict=True):
-                self._write(number * self.layout.size + offset, field)
+        for number, row in enumerate(fields):
+            for offset, field in zip(layout.offsets, row, strict=True):
+                word = (number * layout.size + offset) // WORD_BYTES
+                if type(field) is int:
+                    words[word] = field % 2**64
+                else:
+                    self._write(word, field, pointers)
+        if pointers is not None:
+            self.move(pointers, before=pointers)
 
-    def _write(self, offset: int, field: Any) -> None:
-        if type(field) is int:
-            self._words[offset // WORD_BYTES] = field % 2**64
-        elif isinstance(field, TensorMap):
-            address, view = self.memory.pointer + offset, field.array
-            driver.encode_tensor_map(address, view, field.box, field.swizzle, field.rounds_to_tf32)
+    def _write(self, word: int, field: Any, pointers: Sequence[int] | None) -> None:
+        if isinstance(field, TensorMap):
+            address, view = self.memory.pointer + word * WORD_BYTES, field.array
+            self.views.append(view)
             if isinstance(slot := view.owner, Slot):
-                encoded = driver.api().CUtensorMap(_ptr=address)
-                self._movable_maps.append((encoded, slot.number, view.pointer - slot.pointer))
+                point_at = address_replacer(address)
+                self._movable_maps.append((point_at, slot.number, view.pointer - slot.pointer))
+                if pointers is not None:
+                    moved = pointers[slot.number] - slot.pointer
+                    view = view.restride(view.shape, view.strides, moved)
+            encode_tensor_map(address, view, field.box, field.swizzle, field.rounds_to_tf32)
         elif isinstance(field, View):
-            word = offset // WORD_BYTES
+            self.views.append(field)
             self._words[word] = field.pointer
             if isinstance(slot := field.owner, Slot):
                 self._movable_words.append((word, slot.number, field.pointer - slot.pointer))
         elif isinstance(field, Blank):
-            self._blanks.append((offset // WORD_BYTES, field.slot, field.element))
+            self._blanks.append((word, field.slot, field.element))
         else:
-            self._words[offset // WORD_BYTES] = int(field) % 2**64
+            self._words[word] = int(field) % 2**64
 
     def move(self, pointers: Sequence[int], before: Sequence[int] | None) -> None:
         """Point every array in slot i at `pointers[i]`, and fill in the blanks."""
@@ -322,10 +361,10 @@ class PackedRows:
             words[word] = pointers[slot] + offset
         for word, slot, element in self._blanks:
             words[word] = _word_of_bits(pointers[slot], element)
-        for encoded, slot, offset in self._movable_maps:
+        for point_at, slot, offset in self._movable_maps:
             if before is None or pointers[slot] != before[slot]:
-                address = pointers[slot] + offset
-                driver.check(driver.api().cuTensorMapReplaceAddress(encoded, address))
+                if status := point_at(pointers[slot] + offset):
+                    driver.fail(status)
 
     def vary(self, field: int, slot: int) -> None:
         """Let `move` also write the bits in `pointers[slot]` to a number's field."""

@@ -1,5 +1,6 @@
 """A strided window on host or device memory: the one kind of array that the host code handles."""
 
+import ctypes
 import itertools
 import math
 from collections.abc import Sequence
@@ -34,7 +35,7 @@ def row_major_strides(shape: Sequence[int], itemsize: int) -> Shape:
     return tuple(reversed(strides))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # Never changed; but a frozen one is five times slower to make.
 class View:
     """Where an array's elements are. Making or reshaping one touches no memory.
 
@@ -121,6 +122,8 @@ class View:
     @property
     def is_aligned(self) -> bool:
         """Whether every element starts on a multiple of its size, as a GPU's loads require."""
+        if math.gcd(self.pointer, *self.strides) % self.dtype.itemsize == 0:
+            return True
         steps = [s for n, s in zip(self.shape, self.strides, strict=True) if n > 1]
         return math.gcd(self.pointer, *steps) % self.itemsize == 0
 
@@ -139,10 +142,13 @@ class View:
 
     def has_aligned_rows(self, alignment: int) -> bool:
         """Whether the last axis is contiguous and every row starts on a multiple of `alignment`."""
-        if self.shape[-1] > 1 and self.strides[-1] != self.itemsize:
+        shape, strides = self.shape, self.strides
+        if self.pointer % alignment or (shape[-1] > 1 and strides[-1] != self.dtype.itemsize):
             return False
-        pitches = [s for n, s in zip(self.shape[:-1], self.strides[:-1], strict=True) if n > 1]
-        return all(x >= 0 and x % alignment == 0 for x in (self.pointer, *pitches))
+        for axis in range(len(shape) - 1):
+            if shape[axis] > 1 and (strides[axis] < 0 or strides[axis] % alignment):
+                return False
+        return True
 
     def restride(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "View":
         """Other elements of the same memory, starting `offset` bytes further on."""
@@ -158,16 +164,21 @@ class View:
     @property
     def T(self) -> "View":
         """The last two axes swapped: the transpose of each matrix in a batch."""
-        return self.transpose(*range(self.ndim - 2), -1, -2)
+        shape, strides = self.shape, self.strides
+        return self.restride(
+            (*shape[:-2], shape[-1], shape[-2]), (*strides[:-2], strides[-1], strides[-2])
+        )
 
     def broadcast_to(self, shape: Sequence[int]) -> "View":
         """Repeat it by NumPy's rules. Every axis that had one element gets a stride of zero."""
-        new_axes = len(shape) - self.ndim
-        if new_axes < 0 or any(
-            n not in (1, wanted) for n, wanted in zip(self.shape, shape[new_axes:], strict=True)
+        new_axes = len(shape) - len(self.shape)
+        kept = [0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True)]
+        last = tuple(shape[new_axes:])
+        if new_axes < 0 or (
+            last != self.shape
+            and any(n not in (1, x) for n, x in zip(self.shape, last, strict=True))
         ):
             raise ValueError(f"shape {self.shape} does not broadcast to {tuple(shape)}")
-        kept = [0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True)]
         return self.restride(shape, [0] * new_axes + kept)
 
     def without_repeats(self) -> "View":
@@ -177,6 +188,8 @@ class View:
 
     def merge_leading(self, count: int) -> "View | None":
         """Its first `count` axes as one, or None if no single stride walks through them."""
+        if count == 0:
+            return self.restride((1, *self.shape), (0, *self.strides))
         axes = [(n, s) for n, s in zip(self.shape[:count], self.strides, strict=False) if n > 1]
         if any(outer != n * inner for (_, outer), (n, inner) in itertools.pairwise(axes)):
             return None
@@ -210,7 +223,10 @@ class View:
         if kind == self.dtype:
             return self
         if kind.itemsize == self.itemsize:
-            return replace(self, dtype=kind)
+            return View(
+                self.pointer, self.shape, self.strides, kind,
+                self.device, self.owner, self.readonly, self.layout,
+            )  # fmt: skip
         row_bytes = self.shape[-1] * self.itemsize
         if not self.has_aligned_rows(1) or row_bytes % kind.itemsize:
             raise ValueError(f"the rows of {self} cannot be read as {kind}")
@@ -242,5 +258,6 @@ class View:
 def host_buffer(size: int) -> View:
     """Uninitialised bytes on the host, aligned as a device allocation is."""
     memory = np.empty(size + ALLOCATION_ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALLOCATION_ALIGNMENT
-    return View.dense(memory.ctypes.data + start, (size,), np.uint8, None, memory)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # `.ctypes` is slower.
+    start = -address % ALLOCATION_ALIGNMENT
+    return View(address + start, (size,), (1,), memory.dtype, None, memory[start : start + size])

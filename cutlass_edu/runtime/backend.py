@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 from traceback import walk_stack
 
@@ -15,6 +15,9 @@ from cutlass_edu.runtime.gpu import advice, driver, toolchain
 from cutlass_edu.runtime.gpu.advice import GpuTooOldError
 
 BACKEND_VARIABLE = "CUTLASS_EDU_BACKEND"
+
+backend_setting = partial(os.environ._data.get, os.environ.encodekey(BACKEND_VARIABLE))  # type: ignore[attr-defined]
+"""The variable's value, undecoded, for a cache's key. ``os.environ.get`` takes a microsecond."""
 
 
 class SimulatorNotice(UserWarning):

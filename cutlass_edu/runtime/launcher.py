@@ -1,11 +1,12 @@
 """Starting a kernel, on a GPU or on the simulator."""
 
 import contextlib
+import ctypes
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +14,20 @@ import numpy as np
 from cutlass_edu.hardware import Extents, Geometry
 from cutlass_edu.runtime import relaunch
 from cutlass_edu.runtime.arguments import (
+    ArgumentTable,
     PackedRows,
     Slot,
     arrays_in,
+    leaves_of,
     map_arrays,
     place_tables,
-    tables_in,
+    signature_of,
     with_views,
 )
 from cutlass_edu.runtime.arrays import View, host_buffer, kernel_dtype
 from cutlass_edu.runtime.backend import Backend, backend_in_force, resolve_backend, wants_simulator
 from cutlass_edu.runtime.compiling.cache import BoundedCache
-from cutlass_edu.runtime.compiling.compiler import CompiledKernel, compile_kernel
+from cutlass_edu.runtime.compiling.compiler import CompiledKernel, Request, compile_request
 from cutlass_edu.runtime.gpu import driver
 from cutlass_edu.runtime.interop import (
     OURS,
@@ -78,16 +81,25 @@ class Launch:
         return checked.grid, checked.block, checked.cluster
 
     def _checked(self, backend: Backend) -> Geometry:
-        return Geometry.checked(backend, self.grid, self.block, self.cluster, self.shared_bytes)
+        known = vars(self).get("_geometry")  # Planning, compiling and binding all ask for it.
+        if known is None or known.gpu is not backend:
+            known = Geometry.checked(
+                backend, self.grid, self.block, self.cluster, self.shared_bytes
+            )
+            vars(self)["_geometry"] = known
+        return known
+
+    @cached_property
+    def _signature(self) -> Any:
+        return signature_of(tuple(self.args))
 
     def compile(self, backend: Backend) -> CompiledKernel:
         """The machine code that it runs. No GPU is needed for a simulated backend's."""
-        block = self.geometry(backend)[1]
-        threads = math.prod(block) if self.blocks_per_sm else None
-        return compile_kernel(
-            self.kernel, self.args, backend.arch, threads, self.blocks_per_sm or 1,
-            assemble_for=backend.hardware_arch,
-        )  # fmt: skip
+        threads = self._checked(backend).block.size
+        bounds = (threads, int(self.blocks_per_sm)) if self.blocks_per_sm else None
+        return compile_request(
+            Request(self.kernel, self._signature, backend.arch, bounds, backend.hardware_arch)
+        )
 
     def resident_clusters(self, backend: Backend) -> int:
         """How many of its clusters (or lone blocks) can be running at once, whatever the grid.
@@ -151,34 +163,55 @@ def _as_numpy(array: Any) -> Any:
 class BoundLaunch:
     """A launch on a GPU with all but the last driver call done. Threads may share one.
 
+    Args:
+        launch: One whose arrays are all views.
+        backend: The GPU.
+        stream: What orders the memory of any tables that have none.
+        pointers: Where each `Slot` is to begin with, if not where its views say.
+
     Attributes:
         parameters: The kernel's arguments, as the driver will read them.
     """
 
-    def __init__(self, launch: Launch, backend: Backend, stream: int = 0) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        backend: Backend,
+        stream: int = 0,
+        pointers: Sequence[int] | None = None,
+    ) -> None:
         assert backend.device is not None
         self._launch, self._backend, self._device = launch, backend, backend.device
-        for view in arrays_in(launch.args):
-            if view.device != self._device:
-                raise ValueError(f"an array is on {view.place}, the kernel on cuda:{self._device}")
         geometry, compiled = launch._checked(backend), launch.compile(backend)
         geometry.check_shared(compiled.static_shared_bytes)
         grid, block, cluster = geometry.grid, geometry.block, geometry.cluster
-        self._function = driver.load_function(compiled.cubin, compiled.name, self._device)
+        function = driver.load_function(compiled.cubin, compiled.name, self._device)
         self._config = driver.launch_config(
-            grid, block, launch.shared_bytes, cluster if math.prod(cluster) > 1 else None,
+            grid, block, launch.shared_bytes, cluster if cluster.size > 1 else None,
             launch.dependent and backend.sm >= 90,
         )  # fmt: skip
-        allocate = partial(driver.allocate, device=self._device, stream=stream)
-        self._args = place_tables(launch.args, allocate)  # Held, to keep arrays alive.
-        with driver.using(self._device):
-            self._tables = [(PackedRows(t.rows), t.memory) for t in tables_in(self._args)]
-            self.parameters = packed = PackedRows([self._args])
-        self._addresses = np.array([*packed.layout.offsets, 0], np.uint64) + packed.memory.pointer
-        self._address_list = self._addresses.ctypes.data
-        self._api = driver.api()
+        self._leaves = leaves = tuple(leaves_of(launch.args))  # Held, to keep arrays alive.
+        tables = []
+        if ArgumentTable in map(type, leaves):
+            allocate = partial(driver.allocate, device=self._device, stream=stream)
+            self._leaves = leaves = place_tables(leaves, allocate)
+            tables = [leaf for leaf in leaves if type(leaf) is ArgumentTable]
+        is_current = driver.is_using(self._device)
+        with contextlib.nullcontext() if is_current else driver.using(self._device):
+            self._tables = [(PackedRows(x.rows, pointers), x.memory) for x in tables]
+            self.parameters = packed = PackedRows([leaves], pointers)
+        for rows in packed, *(rows for rows, _ in self._tables):
+            for view in rows.views:
+                if view.device != self._device:
+                    raise ValueError(
+                        f"an array is on {view.place}, the kernel on cuda:{self._device}"
+                    )
+        offsets, base = packed.layout.offsets, packed.memory.pointer
+        addresses = (ctypes.c_uint64 * len(offsets))()
+        addresses[:] = [base + offset for offset in offsets]
+        self._launch_kernel = driver.launcher(self._config, function, addresses)
         self._stream = 0
-        self._pointers: Sequence[int] | None = None
+        self._pointers = pointers
         self._lock = threading.Lock()
 
     def __call__(self, stream: int = 0) -> None:
@@ -200,11 +233,11 @@ class BoundLaunch:
             for rows, memory in self._tables:
                 self._upload(rows, memory, stream)
             if stream != self._stream:
-                self._config.hStream = self._api.CUstream(stream)
+                self._config.hStream = driver.api().CUstream(stream)
                 self._stream = stream
-            done = self._api.cuLaunchKernelEx(self._config, self._function, self._address_list, 0)
-        if done[0]:
-            driver.check(done)
+            status = self._launch_kernel()
+        if status:
+            driver.fail(status)
 
     def _upload(self, rows: PackedRows, memory: Any, stream: int) -> None:
         pointer, slot = memory.pointer, memory.owner

@@ -10,7 +10,9 @@ import numpy as np
 from cutlass_edu.runtime.arguments import ArgumentTable, Slot, fill_blanks, map_arrays, place_tables
 from cutlass_edu.runtime.arrays import ALLOCATION_ALIGNMENT, View
 from cutlass_edu.runtime.backend import Backend
+from cutlass_edu.runtime.compiling import background
 from cutlass_edu.runtime.gpu import driver
+from cutlass_edu.runtime.interop.library import BYTE
 from cutlass_edu.runtime.launcher import BoundLaunch, Launch
 
 _MADE_UP_ADDRESS = 2**44
@@ -47,7 +49,7 @@ class Program:
         self.launches: list[Launch] = []
         self.workspace_bytes = 0
         self.backend = backend
-        self._workspace = in_slot(View.dense(0, (0,), np.uint8, backend.device), workspace_slot)
+        self._workspace = in_slot(View(0, (0,), (1,), BYTE, backend.device), workspace_slot)
         self._fills: list[_Fill] = []
         self._bound: list[BoundLaunch] | None = None
 
@@ -68,9 +70,13 @@ class Program:
         """Append launches, refusing any that the backend cannot start."""
         for launch in launches:
             launch.geometry(self.backend)
-            if any(isinstance(argument, ArgumentTable) for argument in launch.args):
+            if ArgumentTable in map(type, launch.args):
                 launch = replace(launch, args=place_tables(launch.args, self.allocate))
             self.launches.append(launch)
+
+    def order(self, backend: Backend) -> list[str] | None:
+        """Have workers compile the kernels that a GPU lacks, as `background.order` does."""
+        return background.order(partial(launch.compile, backend) for launch in self.launches)
 
     def run(self, pointers: Sequence[int], stream: int) -> None:
         """Start the launches. `pointers[i]` is the address, or the number's bits, of slot i."""
@@ -81,16 +87,12 @@ class Program:
             with driver.using(device):
                 return self.run(pointers, stream)
         if self._bound is None:  # All are compiled before any starts.
-            self._bound = [BoundLaunch(x, self.backend) for x in self._relocated(pointers)]
+            self._bound = [BoundLaunch(x, self.backend, pointers=pointers) for x in self.launches]
         for offset, word, count in self._fills:
             driver.fill(pointers[-1] + offset, word, count, stream)
         for launch in self._bound:
             launch.start(stream, pointers)
         return None
-
-    def _relocated(self, pointers: Sequence[int]) -> list[Launch]:
-        relocate = partial(_relocate, pointers=pointers)
-        return [replace(x, args=map_arrays(x.args, relocate)) for x in self.launches]
 
     def _simulate(self, pointers: Sequence[int]) -> None:
         if self.workspace_bytes:
@@ -98,5 +100,6 @@ class Program:
             words.fill(0xFFFFFFFF)  # NaN, so that using what nothing wrote shows.
             for offset, word, count in self._fills:
                 words[offset // 4 :][:count] = word
-        for launch in self._relocated(pointers):
-            replace(launch, args=fill_blanks(launch.args, pointers)).simulate(self.backend)
+        for launch in self.launches:
+            args = map_arrays(launch.args, partial(_relocate, pointers=pointers))
+            replace(launch, args=fill_blanks(args, pointers)).simulate(self.backend)

@@ -2,13 +2,13 @@
 
 import itertools
 import struct
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cutlass_edu.runtime.arguments import Slot, field_sizes, map_arrays, signature_of
+from cutlass_edu.runtime.arguments import Slot, field_sizes, leaves_of, map_arrays, signature_of
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.compiling.watch import current_fingerprint
 from cutlass_edu.runtime.interop import GLANCES, library_of
@@ -103,16 +103,8 @@ def in_slots(args: tuple[Any, ...]) -> tuple[Any, ...]:
 def number_fields(args: tuple[Any, ...]) -> list[int]:
     """Which of the kernel's parameters each of `Split.numbers` is."""
     found, field = [], 0
-    for leaf in _leaves(args):
+    for leaf in leaves_of(args):
         if isinstance(leaf, _NUMBERS):
             found.append(field)
         field += len(list(field_sizes(signature_of(leaf))))
     return found
-
-
-def _leaves(argument: Any) -> Iterator[Any]:
-    if isinstance(argument, tuple):
-        for member in argument:
-            yield from _leaves(member)
-    else:
-        yield argument

@@ -37,13 +37,13 @@ class TensorMap:
     rounds_to_tf32: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "box", tuple(int(extent) for extent in self.box))
+        object.__setattr__(self, "box", tuple(map(int, self.box)))
         view = view_of(self.array, "a tensor map's array")
         self._check_array(view)
         self._check_box(view)
 
     def _check_array(self, view: View) -> None:
-        if not 1 <= view.ndim <= MAX_RANK or not all(1 <= n <= MAX_EXTENT for n in view.shape):
+        if not 1 <= view.ndim <= MAX_RANK or min(view.shape) < 1 or max(view.shape) > MAX_EXTENT:
             raise ValueError(
                 f"a tensor map needs 1 to {MAX_RANK} axes of 1 to 2**31 elements each, "
                 f"not shape {view.shape}"
@@ -71,7 +71,7 @@ class TensorMap:
             )
 
     def _check_box(self, view: View) -> None:
-        if len(self.box) != view.ndim or not all(1 <= n <= MAX_BOX_EXTENT for n in self.box):
+        if len(self.box) != view.ndim or min(self.box) < 1 or max(self.box) > MAX_BOX_EXTENT:
             raise ValueError(
                 f"box must give 1 to {MAX_BOX_EXTENT} elements for each of the array's "
                 f"{view.ndim} axes, not {self.box}"

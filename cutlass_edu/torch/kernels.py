@@ -1,5 +1,6 @@
 """What each operator computes, as one call of `gemm`, and the shape of its result."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -33,6 +34,11 @@ def linear(
     return multiply(_linear, None if activation is None else version_of(activation), tensors)[0]
 
 
+def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
+    """That of `linear`, from contiguous tensors, which a repeated call need not reshape."""
+    return multiply(_weight_gradient, None, (gradient, x))[0]
+
+
 def activation_backward(
     a: Tensor, b: Tensor, bias: Tensor | None, activation: str, gradient: Tensor
 ) -> Tensor:
@@ -62,6 +68,11 @@ def _linear(
     if weight.ndim != 2:
         raise ValueError(f"weight must be (out_features, in_features), not {tuple(weight.shape)}")
     return _matmul(activation, x, weight.t()) | {"bias": bias}
+
+
+def _weight_gradient(variant: None, gradient: Tensor, x: Tensor) -> dict[str, Any]:
+    rows = math.prod(x.shape[:-1])
+    return {"a": gradient.view(rows, gradient.shape[-1]).t(), "b": x.view(rows, x.shape[-1])}
 
 
 def _activation_backward(

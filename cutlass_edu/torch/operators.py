@@ -193,6 +193,23 @@ def _saving_forward(ctx: Any, x: Tensor, weight: Tensor, bias: Any, activation: 
     return y
 
 
+def _linear_gradients(
+    gradient: Tensor, x: Tensor, weight: Tensor, for_x: bool, for_weight: bool
+) -> tuple[Tensor | None, Tensor | None]:
+    """The gradients of x and of the weight. A plain backward pass makes no views for them."""
+    is_plain = is_direct(gradient, x, weight) and not (
+        torch.is_grad_enabled() or _is_any_autocast_enabled()
+    )
+    if is_plain and gradient.is_contiguous() and x.is_contiguous():
+        try:
+            to_x = kernels.matmul(gradient, weight) if for_x else None
+            return to_x, kernels.weight_gradient(gradient, x) if for_weight else None
+        except _REFUSALS:
+            pass
+    to_x = call_matmul(gradient, weight) if for_x else None
+    return to_x, call_matmul(as_rows(gradient).t(), as_rows(x)) if for_weight else None
+
+
 def _linear_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, bias, *saved = ctx.saved_tensors
     # To autograd the saved input does not depend on x, so a second derivative cannot use it.
@@ -203,10 +220,9 @@ def _linear_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
             (gradient,) = without_product(gradient, saved, "only_activation", ctx.activation)
     elif ctx.activation is not None or gradient._is_zerotensor():
         gradient = _times_slope(x, weight.t(), bias, ctx.activation, gradient)
-    needs, rows = ctx.needs_input_grad, as_rows(gradient)
-    to_x = call_matmul(gradient, weight) if needs[0] else None
-    to_weight = call_matmul(rows.t(), as_rows(x)) if needs[1] else None
-    to_bias = rows.sum(0, dtype=bias.dtype).reshape(bias.shape) if needs[2] else None
+    needs = ctx.needs_input_grad
+    to_x, to_weight = _linear_gradients(gradient, x, weight, needs[0], needs[1])
+    to_bias = as_rows(gradient).sum(0, dtype=bias.dtype).reshape(bias.shape) if needs[2] else None
     return to_x, to_weight, to_bias, None
 
 

@@ -4,7 +4,6 @@
 and a look at each of its keywords, and those take the host longer than the launch does.
 """
 
-import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from cutlass_edu.device.options import Options
 from cutlass_edu.device.prepared import PreparedCall
 from cutlass_edu.kernel.remembered import BY_ARRAYS
 from cutlass_edu.runtime.arrays import ALLOCATION_ALIGNMENT
-from cutlass_edu.runtime.backend import BACKEND_VARIABLE
+from cutlass_edu.runtime.backend import backend_setting
 from cutlass_edu.thread.packing import PackedMatrix
 
 Recipe = Callable[..., dict[str, Any]]
@@ -41,7 +40,7 @@ def multiply(recipe: Recipe, variant: Hashable, tensors: Sequence[Tensor]) -> Se
     """The results of ``gemm(**recipe(variant, *tensors))``, with nothing recorded for autograd."""
     first = tensors[0]
     tf32 = first.dtype is _FLOAT32 and first.is_cuda and is_tf32_allowed()
-    key, addresses = [recipe, variant, tf32, os.environ.get(BACKEND_VARIABLE)], []
+    key, addresses = [recipe, variant, tf32, backend_setting()], []
     try:
         for x in tensors:
             addresses.append(address := x.data_ptr())

@@ -18,6 +18,7 @@ from cutlass_edu.runtime.program import Program
 from cutlass_edu.timing import exclusive
 
 SPARE = ce.GemmConfig("hopper", (64, 64, 64), schedule="persistent")
+GENERAL = ce.GemmConfig("hopper", (128, 128, 64), schedule="split_k_serial")
 
 
 @pytest.fixture
@@ -110,8 +111,24 @@ def test_what_must_have_the_best_kernel_gets_it(seen, hopper, monkeypatch):
     assert not runs_the_best()
     worker._process.kill()
     worker._process.wait()
+    background._pools[-1].next_poll = 0
     with pytest.warns(RuntimeWarning, match="exit status was -9"):
         assert runs_the_best()
+
+
+@pytest.mark.slow
+def test_only_the_first_shape_waits_for_the_compiler(seen, hopper, monkeypatch):
+    monkeypatch.setattr(background, "submit", lambda *_: True)
+    monkeypatch.setattr(background, "is_pending", lambda _: True)
+    for m, k, split_k in (40, 128, None), (1, 128, None), (9, 256, 3), (136, 64, None):
+        a, b = normal(m, k), normal(24, k).T
+        keywords = {"bias": normal(24), "split_k": split_k, "backend": hopper}
+        d = ce.gemm(a, b, **keywords)
+        assert seen.ran[-1] == replace(GENERAL, split_k=split_k or 1)
+        if hopper == "sim":  # A GPU would have to compile the best.
+            assert d.tobytes() == ce.plan(a, b, **keywords)(a, b).tobytes()
+            assert seen.ran[-1].schedule != GENERAL.schedule
+    assert seen.compiles == 1
 
 
 def test_only_the_same_slices_of_k_are_equivalent(monkeypatch):
@@ -120,17 +137,18 @@ def test_only_the_same_slices_of_k_are_equivalent(monkeypatch):
     monkeypatch.setattr(stand_ins, "_USED", set())
     for config in SPARE, split, stream, wide, replace(SPARE, tile=(64, 64, 32)):
         stand_ins.note_use(config)
-    assert stand_ins.equivalents(replace(SPARE, tile=(128, 192, 64))) == [wide, SPARE]
+    assert stand_ins.equivalents(replace(SPARE, tile=(128, 192, 64))) == [GENERAL, wide, SPARE]
     assert stand_ins.equivalents(replace(split, tile=wide.tile, split_k=3)) == [
-        replace(split, split_k=3)
+        replace(GENERAL, split_k=3),
+        replace(split, split_k=3),
     ]
     assert stand_ins.equivalents(replace(stream, tile=wide.tile)) == []
 
 
 def test_a_user_s_function_is_not_sent_to_a_worker(seen):
     a, sim = View.placeholder((64, 64), F16.numpy), resolve_backend("sim")
-    plan = ce.plan(a, a.T, activation=lambda x: x * x, backend=sim)
-    assert stand_ins._order(SimpleNamespace(program=plan), sim) is None
+    (launch,) = ce.plan(a, a.T, activation=lambda x: x * x, backend=sim).launches
+    assert background.order([lambda: launch.compile(sim)]) is None
     assert not background._pools[-1].pending()
 
 
@@ -160,11 +178,13 @@ def test_equivalent_kernels_give_the_same_bits(kind):
     large = replace(small, tile=(192, 128, depth), cluster=(1, 2))
     if kind in ("bf16", "fp8 fast"):
         large = replace(small, tile=(128, 192, depth), cluster=(2, 1), pingpong=True)
-    one, other = (
-        ce.gemm(a, b, out_dtype=np.float32, config=x, backend="gpu", **keywords)
-        for x in (small, large)
+    best = ce.plan(a, b, out_dtype=np.float32, split_k=small.split_k, backend="gpu", **keywords)
+    turned = replace(small, tile=(104, 64, depth), transposed=True, clipped=True)
+    configs = {small, large, turned, best.config, stand_ins.equivalents(small)[0]}
+    first, *others = (
+        ce.gemm(a, b, out_dtype=np.float32, config=x, backend="gpu", **keywords) for x in configs
     )
-    assert np.abs(one).max() > 1 and one.tobytes() == other.tobytes()
+    assert np.abs(first).max() > 1 and all(x.tobytes() == first.tobytes() for x in others)
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from cutlass_edu.runtime import resolve_backend
 from cutlass_edu.runtime.compiling import background, compiler
 
 print("started", flush=True)
+background.MOST_SECONDS_AT_EXIT = 200  # However busy this machine is.
 a, sim = np.ones((8, 64), np.float16), resolve_backend("sim")
 
 def order(**keywords):
@@ -39,7 +40,10 @@ if not os.fork():
 assert os.wait()[1] == 0
 ce.finish_compiling(progress=True)
 assert order() is None
-print(background._pools[-1].running[order(activation="relu")]._process.pid)
+key = order(activation="relu")
+print(key, background._pools[-1].running[key]._process.pid)
+if sys.argv[1:]:
+    raise KeyError
 """
 
 
@@ -61,13 +65,14 @@ def missing_kernel(**keywords):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_script_with_no_main_guard_forks_and_exits(tmp_path):
+@pytest.mark.parametrize("fails", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_a_script_with_no_main_guard_forks_and_exits(tmp_path, fails):
     (tmp_path / "script.py").write_text(SCRIPT)
-    command = [sys.executable, "-W", "error::RuntimeWarning", tmp_path / "script.py"]
+    command = [sys.executable, "-W", "error::RuntimeWarning", tmp_path / "script.py", *"x" * fails]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0 and "Compiled 1 of 1 kernels" in done.stderr, done.stderr
-    started, unfinished = done.stdout.split()
-    assert started == "started"
+    assert done.returncode == fails and "Compiled 1 of 1 kernels" in done.stderr, done.stderr
+    started, last_key, unfinished = done.stdout.split()
+    assert started == "started" and (compiler._fetch(last_key) is None) == fails
     with pytest.raises(ProcessLookupError):
         os.kill(int(unfinished), 0)
 
@@ -78,7 +83,7 @@ def test_a_script_with_no_main_guard_forks_and_exits(tmp_path):
 def test_a_kernel_keeps_its_key_on_the_way_to_a_worker(activation):
     missing = missing_kernel(alpha=2, activation=activation)
     arrived = pickle.loads(background._pickled(missing.request))
-    assert missing.is_ours and compiler._survey(arrived).digest == missing.key
+    assert missing.is_ours and compiler.disk_key(arrived, afresh=True).digest == missing.key
 
 
 def test_a_copy_of_an_element_type_is_the_type_itself():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cutlass_edu.runtime import View
-from cutlass_edu.runtime.gpu import driver
+from cutlass_edu.runtime.gpu import driver, encoding
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,8 @@ def test_blackwell_gets_the_workaround_for_small_arrays(major, rows, cleared, mo
     monkeypatch.setattr(driver, "check", lambda _: mock.Mock(getPtr=lambda: encoded.ctypes.data))
     monkeypatch.setattr(driver, "current_device", lambda: 0)
     monkeypatch.setattr(driver, "attribute", lambda device, name: major)
+    for name in "_is_blackwell", "_map_options":  # Neither may remember what the mocks say.
+        monkeypatch.setattr(encoding, name, getattr(encoding, name).__wrapped__)
     view = View.of_numpy(np.zeros((rows, 64), np.float16)[:, :32])
-    driver.encode_tensor_map(written.ctypes.data, view, (8, 32), 0)
+    encoding.encode_tensor_map(written.ctypes.data, view, (8, 32), 0)
     assert np.flatnonzero(np.unpackbits(written, bitorder="little") == 0).tolist() == [85] * cleared

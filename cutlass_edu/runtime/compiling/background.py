@@ -17,18 +17,25 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
 from cutlass_edu.runtime.compiling import cache as disk
-from cutlass_edu.runtime.compiling.compiler import Request, fetch_or_build
+from cutlass_edu.runtime.compiling.compiler import (
+    NotCompiledError,
+    Request,
+    fetch_or_build,
+    without_compiling,
+)
 
 VARIABLE = "CUTLASS_EDU_BACKGROUND_COMPILE"
 DEFAULT = "off"
 MOST_WORKERS = 8
 MOST_SECONDS = 600  # A worker that takes longer is stuck.
+MOST_SECONDS_AT_EXIT = 10
 _POLL_SECONDS = 0.02
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # NumPy starts one a core.
 
 _held_back: list[None] = []
 
@@ -78,16 +85,16 @@ def _pickled(request: Request) -> bytes | None:
 class _Worker:
     """One process, compiling one kernel."""
 
-    def __init__(self, order: bytes) -> None:
+    def __init__(self, request: bytes) -> None:
         self._deadline = time.monotonic() + MOST_SECONDS
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`stop` closes it)
         with tempfile.TemporaryFile() as orders:
-            orders.write(order)
+            orders.write(request)
             orders.seek(0)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"import {__name__} as m; m._work()"],
                 stdin=orders, stdout=self._log, stderr=self._log,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
                 start_new_session=True,  # Interrupting a notebook's cell must not reach it.
             )  # fmt: skip
 
@@ -112,10 +119,12 @@ class _Pool:
         self.waiting: dict[str, bytes] = {}
         self.running: dict[str, _Worker] = {}
         self.failed: set[str] = set()
+        self.next_poll = 0.0
 
     def pending(self) -> set[str]:
         """Collect the workers that have ended, start others, and say what is still to come."""
         with self.lock:
+            self.next_poll = time.monotonic() + _POLL_SECONDS
             for key in [key for key, worker in self.running.items() if worker.is_over()]:
                 outcome = self.running.pop(key).stop()
                 if disk.load(key) is None:
@@ -137,6 +146,20 @@ class _Pool:
             stacklevel=1,
         )
 
+    def close(self) -> None:
+        """Let the workers that have started finish, unless the program is ending with an error.
+
+        Otherwise a short script would order the same kernels in every run, and never get them.
+        """
+        deadline = time.monotonic() + MOST_SECONDS_AT_EXIT * (not hasattr(sys, "last_value"))
+        try:
+            with self.lock:
+                self.waiting.clear()
+            while time.monotonic() < deadline and self.pending():
+                time.sleep(_POLL_SECONDS)
+        finally:
+            self.stop()
+
     def stop(self) -> None:
         """Drop all unfinished work."""
         with self.lock:
@@ -152,7 +175,7 @@ def _most_workers() -> int:
 
 # The last is this process's. A forked child must leave its parent's workers, and lock, alone.
 _pools = [_Pool()]
-atexit.register(lambda: _pools[-1].stop())
+atexit.register(lambda: _pools[-1].close())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _pools.append(_Pool()))
 
@@ -162,16 +185,39 @@ def submit(key: str, request: Request) -> bool:
     pool = _pools[-1]
     with pool.lock:
         if key not in pool.running and key not in pool.waiting and key not in pool.failed:
-            if (order := _pickled(request)) is None:
+            if (pickled := _pickled(request)) is None:
                 return False
-            pool.waiting[key] = order
-        pool.pending()
+            pool.waiting[key] = pickled
+            pool.pending()
         return key not in pool.failed
+
+
+def order(compilers: Iterable[Callable[[], Any]]) -> list[str] | None:
+    """Send to workers the kernels that these functions would compile, one each.
+
+    Returns:
+        The keys of those that were missing, or None if one of them cannot be sent.
+    """
+    keys = []
+    for compile_one in compilers:
+        try:
+            with without_compiling():
+                compile_one()
+        except NotCompiledError as missing:
+            # A worker would have to import a user's module, and so run whatever that does.
+            if not missing.is_ours or not submit(missing.key, missing.request):
+                return None
+            keys.append(missing.key)
+    return keys
 
 
 def is_pending(keys: Iterable[str]) -> bool:
     """Whether any of these kernels is still to come from a worker."""
-    return not _pools[-1].pending().isdisjoint(keys)
+    pool = _pools[-1]
+    with pool.lock:
+        if time.monotonic() > pool.next_poll:  # Every call of a stand-in asks.
+            pool.pending()
+        return any(key in pool.running or key in pool.waiting for key in keys)
 
 
 def finish_compiling(progress: bool = False) -> None:

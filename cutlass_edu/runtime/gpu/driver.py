@@ -4,9 +4,9 @@ import ctypes
 import os
 import sys
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.gpu import advice
 from cutlass_edu.runtime.gpu.advice import SetupError
 
-BLACKWELL = (10, 11, 12)  # major compute capabilities
 TENSOR_MAP_BYTES = 128
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
+_OnePointer, _OneInt = ctypes.c_void_p * 1, ctypes.c_int * 1
 
 
 class DriverError(RuntimeError):
@@ -82,10 +82,25 @@ def api() -> Any:
     return driver
 
 
+@cache
+def direct(name: str, pointers: int) -> Callable[..., int]:
+    """One of the driver's functions of some pointers, which gives a status: 0, or one for `fail`.
+
+    It is for the calls that every launch makes, which `api`'s wrappers would make slower.
+    """
+    api()
+    library = _library()
+    assert library is not None
+    function = library[name]
+    function.argtypes = [ctypes.c_void_p] * pointers
+    return function
+
+
 def _forget_the_driver() -> None:
     """A forked child cannot use its parent's CUDA. Asking the driver afresh makes it say so."""
     device_count.cache_clear()
     api.cache_clear()
+    direct.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):  # Windows has no fork.
@@ -100,6 +115,11 @@ def check(result: tuple[Any, ...]) -> Any:
             raise MemoryError("the GPU is out of memory")
         raise DriverError(f"the CUDA driver reported {status.name}")
     return result[1] if len(result) > 1 else None
+
+
+def fail(status: int) -> None:
+    """Raise the error for a status that is not 0."""
+    check((api().CUresult(status),))
 
 
 def attribute(device: int, name: str) -> int:
@@ -141,7 +161,14 @@ def primary_context(device: int) -> Any:
 
 def is_using(device: int) -> bool:
     """Whether this thread's driver calls go to a GPU already. Asking is cheaper than `using`."""
-    return int(api().cuCtxGetCurrent()[1]) == int(primary_context(device))
+    current = _OnePointer()
+    direct("cuCtxGetCurrent", 1)(current)
+    return current[0] == _context_handle(device)
+
+
+@cache
+def _context_handle(device: int) -> int:
+    return int(primary_context(device))
 
 
 @contextmanager
@@ -174,7 +201,10 @@ def _outside_capture() -> Iterator[None]:
 
 def is_capturing(stream: int) -> bool:
     """Whether work on a stream is being recorded into a CUDA graph."""
-    return bool(check(api().cuStreamIsCapturing(stream)))
+    capture_status = _OneInt()
+    if status := direct("cuStreamIsCapturing", 2)(stream, capture_status):
+        fail(status)
+    return capture_status[0] != 0
 
 
 def capture_id(stream: int) -> int:
@@ -232,42 +262,16 @@ def launch_config(
     return config
 
 
-def encode_tensor_map(
-    address: int, view: View, box: Sequence[int], swizzle: int, rounds_to_tf32: bool = False
-) -> None:
-    """Write a tensor map's 128 opaque bytes at a host address."""
-    cu = api()
-    # A copy that does not round only moves bits, so an element's size is all that matters.
-    kind = "TFLOAT32" if rounds_to_tf32 else f"UINT{8 * view.itemsize}"
-    pattern = f"{swizzle}B" if swizzle else "NONE"
-    # The driver lists axes fastest first, and checks even a stride that is never taken.
-    strides = [s if n > 1 else 16 for n, s in zip(view.shape[:-1], view.strides[:-1], strict=True)]
-    # Fetching ahead helps a stream from memory, but hinders rows that straddle L2's lines.
-    fetch_bytes = 128 if view.ndim > 1 and view.strides[-2] % 128 else 256
-    encoded = check(
-        cu.cuTensorMapEncodeTiled(
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
-            view.ndim,
-            view.pointer,
-            [cu.cuuint64_t(extent) for extent in reversed(view.shape)],
-            [cu.cuuint64_t(stride) for stride in strides[::-1] or [16]],
-            [cu.cuuint32_t(extent) for extent in reversed(box)],
-            [cu.cuuint32_t(1) for _ in box],
-            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{pattern}"),
-            getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{fetch_bytes}B"),
-            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
-    )
-    ctypes.memmove(address, encoded.getPtr(), TENSOR_MAP_BYTES)
-    low, high = view.span
-    if (
-        high - low < 128 * 1024
-        and attribute(current_device(), "COMPUTE_CAPABILITY_MAJOR") in BLACKWELL
-    ):
-        # With this bit set, TMA may fault on a small array that has gaps. Drivers set it wrongly,
-        # and the release notes of 595.71.05 say to clear it. It may mean otherwise on other GPUs.
-        (ctypes.c_uint64 * 2).from_address(address)[1] &= ~(1 << 21)
+def launcher(config: Any, function: Any, addresses: Any) -> Callable[[], int]:
+    """What starts a kernel and gives a status. The caller must keep `config` alive.
+
+    Args:
+        config: From `launch_config`. It is read again at each start.
+        function: From `load_function`.
+        addresses: A ctypes array, with the address of each argument.
+    """
+    handles = map(ctypes.c_void_p, (config.getPtr(), int(function)))
+    return partial(direct("cuLaunchKernelEx", 4), *handles, addresses, None)
 
 
 class _Allocation:

@@ -25,6 +25,7 @@ _LIBRARIES: dict[tuple[str, str], Callable[[], Library]] = {
     ("numba.cuda.cudadrv.devicearray", "DeviceNDArrayBase"): Numba,
 }
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array__")
+_NOT_ARRAYS = frozenset({int, float, type(None)})
 
 _BY_TYPE: dict[type, Library] = {}
 GLANCES: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
@@ -48,7 +49,9 @@ def _instance(cls: Callable[[], Library]) -> Library:
 
 def is_array(value: Any) -> bool:
     """Whether `view_of` can look at it. NumPy's scalars are numbers, not arrays."""
-    if isinstance(value, np.generic):
+    if type(value) in GLANCES:
+        return True
+    if type(value) in _NOT_ARRAYS or isinstance(value, np.generic):
         return False
     return isinstance(value, View) or any(hasattr(value, name) for name in _PROTOCOLS)
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,9 @@ class PyTorch(Library):
             "_cuda_getCurrentRawStream",
             lambda i: torch.cuda.current_stream(i).cuda_stream,
         )
+        # What torch.compile's code allocates with. It skips the dispatcher, and half of the time.
+        guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+        self._empty_on_current_gpu = getattr(guards, "_empty_strided_cuda", None)
         self._captures: BoundedCache[bool] = BoundedCache(16)
         self.note_write = torch.autograd.graph.increment_version  # type: ignore[method-assign]
 
@@ -60,7 +63,7 @@ class PyTorch(Library):
         except TypeError:
             message = f"{name} has unsupported type {array.dtype}; cast it to float32"
             raise TypeError(message) from None
-        strides = tuple(stride * dtype.itemsize for stride in array.stride())
+        strides = tuple([stride * dtype.itemsize for stride in array.stride()])
         device = array.get_device() if array.is_cuda else None
         return View(pointer, tuple(array.shape), strides, dtype, device, array)
 
@@ -83,12 +86,17 @@ class PyTorch(Library):
 
     def results(self, shape: Shape, dtype: np.dtype, device: int | None) -> Allocator:
         """An allocator of tensors."""
-        empty = self._torch.empty_strided  # A microsecond quicker than torch.empty.
-        strides, kind = row_major_strides(shape, 1), getattr(self._torch, dtype.name)
-        place = self._torch.device("cpu" if device is None else f"cuda:{device}")
+        shape = tuple(map(int, shape))
+        strides, kind = row_major_strides(shape, 1), _torch_dtype(dtype)
+        anywhere = partial(
+            self._torch.empty_strided, shape, strides, dtype=kind, device=_torch_device(device)
+        )
+        if device is None or self._empty_on_current_gpu is None:
+            return lambda stream: (tensor := anywhere(), tensor.data_ptr())
+        empty, current_gpu = self._empty_on_current_gpu, self._torch._C._cuda_getDevice
 
         def allocate(stream: int) -> tuple[Any, int]:
-            tensor = empty(shape, strides, dtype=kind, device=place)
+            tensor = empty(shape, strides, kind) if current_gpu() == device else anywhere()
             return tensor, tensor.data_ptr()
 
         return allocate
@@ -110,6 +118,16 @@ class PyTorch(Library):
             if any(segment["segment_pool_id"])
         )
         return self._captures.put(capture, is_private)
+
+
+@cache
+def _torch_dtype(dtype: np.dtype) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
+@cache
+def _torch_device(device: int | None) -> Any:
+    return sys.modules["torch"].device("cpu" if device is None else f"cuda:{device}")
 
 
 @cache

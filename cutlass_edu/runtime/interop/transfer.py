@@ -2,9 +2,12 @@
 
 from collections.abc import Container
 from dataclasses import replace
+from typing import Any
 
 from cutlass_edu.runtime.arrays import View, host_buffer, row_major_strides
 from cutlass_edu.runtime.gpu import driver
+from cutlass_edu.runtime.interop.library import Library
+from cutlass_edu.runtime.interop.lookup import view_of
 from cutlass_edu.runtime.interop.staging import on_host
 
 
@@ -34,12 +37,18 @@ class Transfer:
                     self._upload(copies[slot], _laid_out_as(stand_in, source))
         return copies
 
-    def copy_out(self, destination: View, source: View) -> None:
-        """Bring a result back."""
+    def copy_out(self, computed: Any, out: View | None, library: Library) -> Any:
+        """Bring a result back: into `out`, or else into a new array of a library."""
+        source, result = view_of(computed, "the result"), out
+        if result is None:
+            allocate = library.results(source.shape, source.dtype, self._views[0].device)
+            result, _ = allocate(self._stream)
+        destination = view_of(result, "the result")
         fetched = on_host(destination, self._stream)
         fetched.numpy()[...] = on_host(source, self._stream).numpy()
         if destination.device is not None:
             self._upload(destination, fetched)
+        return result
 
     def _upload(self, destination: View, source: View) -> None:
         assert destination.device is not None
