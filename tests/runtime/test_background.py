@@ -140,6 +140,8 @@ def test_workers_take_turns_and_a_stuck_one_is_ended(monkeypatch, pool):
 
 
 def test_the_switch_is_on_or_off(monkeypatch):
+    monkeypatch.delenv(background.VARIABLE)
+    assert background.is_enabled()
     monkeypatch.setenv(background.VARIABLE, "maybe")
     with pytest.raises(ValueError, match="'on' or 'off', not 'maybe'"):
         background.is_enabled()

@@ -30,7 +30,7 @@ from cutlass_edu.runtime.compiling.compiler import (
 )
 
 VARIABLE = "CUTLASS_EDU_BACKGROUND_COMPILE"
-DEFAULT = "off"
+DEFAULT = "on"
 MOST_WORKERS = 8
 MOST_SECONDS = 600  # A worker that takes longer is stuck.
 MOST_SECONDS_AT_EXIT = 10
