@@ -43,9 +43,9 @@ def seen(monkeypatch):
     library = {
         "cuLaunchKernelEx": exported(launch, 4),
         "cuTensorMapReplaceAddress": exported(write, 2),
-        "cuCtxGetCurrent": exported(lambda where: write(where, CONTEXT), 1),
     }
     api = SimpleNamespace(**{name: getattr(cu, name) for name in dir(cu)})
+    api.cuCtxGetCurrent = lambda: (0, cu.CUcontext(CONTEXT))
     api.cuTensorMapEncodeTiled = lambda *args: (write(encoded.getPtr(), args[2]), encoded)
     monkeypatch.setattr(driver, "api", lambda: api)
     monkeypatch.setattr(driver, "_library", lambda: library)

@@ -18,7 +18,11 @@ def test_blackwell_gets_the_workaround_for_small_arrays(major, rows, cleared, mo
     monkeypatch.setattr(driver, "check", lambda _: mock.Mock(getPtr=lambda: encoded.ctypes.data))
     monkeypatch.setattr(driver, "current_device", lambda: 0)
     monkeypatch.setattr(driver, "attribute", lambda device, name: major)
-    for name in "_is_blackwell", "_map_options":  # Neither may remember what the mocks say.
+    for name in (
+        "_is_blackwell",
+        "_backwards",
+        "_map_options",
+    ):  # None may remember what the mocks say.
         monkeypatch.setattr(encoding, name, getattr(encoding, name).__wrapped__)
     view = View.of_numpy(np.zeros((rows, 64), np.float16)[:, :32])
     encoding.encode_tensor_map(written.ctypes.data, view, (8, 32), 0)

@@ -17,7 +17,7 @@ from cutlass_edu.runtime.gpu.advice import SetupError
 
 TENSOR_MAP_BYTES = 128
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
-_OnePointer, _OneInt = ctypes.c_void_p * 1, ctypes.c_int * 1
+_OneInt = ctypes.c_int * 1
 
 
 class DriverError(RuntimeError):
@@ -161,9 +161,7 @@ def primary_context(device: int) -> Any:
 
 def is_using(device: int) -> bool:
     """Whether this thread's driver calls go to a GPU already. Asking is cheaper than `using`."""
-    current = _OnePointer()
-    direct("cuCtxGetCurrent", 1)(current)
-    return current[0] == _context_handle(device)
+    return int(api().cuCtxGetCurrent()[1]) == _context_handle(device)
 
 
 @cache

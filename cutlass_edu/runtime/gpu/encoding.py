@@ -26,7 +26,7 @@ def encode_tensor_map(
     # Fetching ahead helps a stream from memory, but hinders rows that straddle L2's lines.
     fetch_bytes = 128 if strides and view.strides[-2] % 128 else 256
     kind, *options = _map_options(view.itemsize, tuple(box), swizzle, rounds_to_tf32, fetch_bytes)
-    extents, pitches = (list(map(cu.cuuint64_t, x[::-1])) for x in (view.shape, strides or [16]))
+    extents, pitches = _backwards(*view.shape), _backwards(*strides or [16])
     encoded = driver.check(
         cu.cuTensorMapEncodeTiled(kind, len(extents), view.pointer, extents, pitches, *options)
     )
@@ -35,6 +35,11 @@ def encode_tensor_map(
         # With this bit set, TMA may fault on a small array that has gaps. Drivers set it wrongly,
         # and the release notes of 595.71.05 say to clear it. It may mean otherwise on other GPUs.
         (ctypes.c_uint64 * 2).from_address(address)[1] &= ~(1 << 21)
+
+
+@lru_cache(maxsize=256)
+def _backwards(*numbers: int) -> list[Any]:
+    return [driver.api().cuuint64_t(number) for number in reversed(numbers)]
 
 
 @lru_cache(maxsize=256)
