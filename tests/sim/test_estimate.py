@@ -316,15 +316,30 @@ def test_a_warp_waits_for_a_result_only_where_it_needs_it():
     assert (together.loads_in_flight, indirect.loads_in_flight) == (2, 1)
 
 
+def test_what_only_the_last_block_does_is_counted_once():
+    @cuda.jit
+    def finish(out, x, arrivals):
+        if cuda.atomic.add(arrivals, 0, 1) == cuda.gridDim.x - 1:
+            for i in range(x.size):
+                out[i] = x[32 * i % x.size]
+
+    few, many = (
+        estimate(finish, blocks, 1, zeros(999), zeros(999), zeros(1, dtype=np.int32))
+        for blocks in (100, 20000)
+    )
+    assert few.block_cycles > 999 * GPU.l1_cycles and "out[i]" in few.lines[0][0].source
+    assert many.seconds < 2 * few.seconds
+
+
 @pytest.mark.slow
 @needs_compiler
-def test_it_says_that_it_misses_what_the_last_block_does():
+def test_a_counter_that_gives_out_places_is_not_taken_for_arrivals():
     @cuda.jit
-    def last_one_writes(out, arrivals):
-        if cuda.atomic.add(arrivals, 0, 1) == cuda.gridDim.x - 1:
-            out[0] = 1
+    def compact(out, count):
+        if cuda.blockIdx.x % 100 == 18:  # So is the first block that is sampled.
+            out[cuda.atomic.add(count, 0, 1)] = 1
 
-    found = ce.sim.estimate(last_one_writes, 1000, 1, zeros(1), zeros(1, dtype=np.int32))
+    found = ce.sim.estimate(compact, 1000, 1, zeros(10), zeros(1, dtype=np.int32))
     assert "uses an atomic's result" in found.notes[0]
 
 

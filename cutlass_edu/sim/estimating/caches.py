@@ -121,6 +121,15 @@ def _axes_that_move(sampler: Sampler, block: int, roles: list[Role]) -> dict[int
     return moving
 
 
+def _written_first(role: Role, sampler: Sampler) -> set[int]:
+    """The arrays that a role stores to before it loads from them."""
+    starts = np.array([addresses[0].max() for addresses in role.addresses.values()])
+    first: dict[int, Kind] = {}
+    for at, array in zip(role.addresses, sampler.memory.allocation_numbers(starts), strict=True):
+        first.setdefault(int(array), role.steps[at].kind)
+    return {array for array, kind in first.items() if kind is Kind.STORE}
+
+
 def share_out_dram(
     roles: list[Role], sampler: Sampler, block: int, wave: int, gpu: Constants
 ) -> None:
@@ -145,12 +154,15 @@ def share_out_dram(
         by_the_launch[stream] = min(footprint * math.prod(grid[axis] for axis in axes), size)
     # Each half of L2 keeps its own copy of what the SMs near it read.
     fits = sum(by_a_wave.values()) <= sampler.geometry.gpu.l2_bytes / 2
+    workspaces = _written_first(roles[0], sampler) if fits else set()
 
     for role, stream, step, nbytes in accesses:
         if not footprints[stream]:
             continue
         every_wave = by_a_wave[stream] * grid.size / wave
         traffic = by_the_launch[stream] if fits else max(every_wave, by_the_launch[stream])
+        if stream.is_load and stream.array in workspaces:
+            traffic = 0  # What the launch has stored is still in L2.
         step.work[Unit.DRAM] = traffic / grid.size * nbytes / footprints[stream] / len(role.warps)
         if step.kind in _LOADS:
             # Blocks that share a line ask for it at about the same time, so all of them wait.

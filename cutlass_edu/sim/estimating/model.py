@@ -16,6 +16,7 @@ from cutlass_edu.sim.errors import ranges
 from cutlass_edu.sim.estimating import caches, constants, machine_code, sampling, waves
 from cutlass_edu.sim.estimating.constants import Constants
 from cutlass_edu.sim.estimating.events import Unit
+from cutlass_edu.sim.estimating.last_block import make_last
 from cutlass_edu.sim.estimating.pacing import Pace
 from cutlass_edu.sim.estimating.replay import Replay, Stretch, cycles_per_amount
 from cutlass_edu.sim.estimating.result import BUSY_ENOUGH, COLUMNS, LATENCY, LAUNCH, Estimate
@@ -84,6 +85,8 @@ def estimate(
     with sampling.sampling(function, geometry, args) as sampler:
         number, mean_work = _choose_block(sampler)
         roles = roles_of(sampler, number, gpu)
+        if (share := make_last(sampler, number, roles[0])) < 1:
+            roles, mean_work = roles_of(sampler, number, gpu), share * mean_work
         if sampler.has_cut_a_pipeline:
             roles = [at_full_length(role, sampler, number, gpu) for role in roles]
         code = None
@@ -215,8 +218,8 @@ def _notes(sampler: Sampler, code: MachineCode | None) -> tuple[str, ...]:
     notes = []
     if code is None:
         notes.append("The kernel was not compiled, so its registers and instructions are guessed.")
-    elif _USED_ATOMIC.search(code.sass):
-        notes.append("It uses an atomic's result. Work that only some blocks then do is missed.")
+    elif _USED_ATOMIC.search(code.sass) and not sampler.preset:
+        notes.append("It uses an atomic's result, so other threads may do more or less than these.")
     arrays = sampler.memory.origins()
     if large := [name for name, _, low, high in arrays if high - low > sampling.MOST_COPIED_BYTES]:
         limit = sampling.MOST_COPIED_BYTES // 2**20

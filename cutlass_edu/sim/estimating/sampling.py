@@ -65,6 +65,7 @@ class Sampler(Scheduler):
         events: Every distinct event so far.
         has_cut_a_pipeline: Whether a loop that uses mbarriers has been cut short.
         fragment_registers: The most registers that any thread has held in local arrays.
+        preset: An array of counters, and the value that every thread is to find in them.
     """
 
     kernel: Callable[[], None]
@@ -73,6 +74,7 @@ class Sampler(Scheduler):
         super().__init__(*settings)
         self.events: list[Event] = []
         self.has_cut_a_pipeline, self.fragment_registers = False, 0
+        self.preset: tuple[np.ndarray, int] | None = None
         self._entries: dict[tuple[Any, ...], int] = {}
         self._arithmetic: dict[tuple[int, int], tuple[int, int | None]] = {}
         self._windows: dict[int, int] = {}  # By a loop's site: where it is cut, in every thread.
@@ -89,6 +91,8 @@ class Sampler(Scheduler):
             index, shape = self.grid.position(block), self.geometry.cluster
             self._blocks[block] = Block(index, Cluster(), shared)
             self._blocks[block].rank = shape.number(Dim3(*map(operator.mod, index, shape)))
+        if self.preset:
+            np.copyto(*self.preset, casting="unsafe")
         lone = _LoneThread(self._blocks[block], thread, Clock({}), 0)
         now.thread, now.log, now.frame, lone.kept = lone, lone.log, None, []
         self._lines, self._weight, self._cuts_pipelines = 0, 1.0, cut_pipelines
