@@ -153,15 +153,15 @@ def share_out_dram(
         by_a_wave[stream] = min(footprint * parts, size)
         by_the_launch[stream] = min(footprint * math.prod(grid[axis] for axis in axes), size)
     # Each half of L2 keeps its own copy of what the SMs near it read.
-    fits = sum(by_a_wave.values()) <= sampler.geometry.gpu.l2_bytes / 2
-    workspaces = _written_first(roles[0], sampler) if fits else set()
+    capacity = sampler.geometry.gpu.l2_bytes / 2
+    fits, workspaces = sum(by_a_wave.values()) <= capacity, _written_first(roles[0], sampler)
 
     for role, stream, step, nbytes in accesses:
         if not footprints[stream]:
             continue
         every_wave = by_a_wave[stream] * grid.size / wave
         traffic = by_the_launch[stream] if fits else max(every_wave, by_the_launch[stream])
-        if stream.is_load and stream.array in workspaces:
+        if stream.is_load and stream.array in workspaces and by_a_wave[stream] <= capacity:
             traffic = 0  # What the launch has stored is still in L2.
         step.work[Unit.DRAM] = traffic / grid.size * nbytes / footprints[stream] / len(role.warps)
         if step.kind in _LOADS:
