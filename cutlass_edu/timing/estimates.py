@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from cutlass_edu import sim
 from cutlass_edu.dtypes import element_type
 from cutlass_edu.runtime import Launch, resolve_backend
-from cutlass_edu.runtime.arguments import map_arrays
+from cutlass_edu.runtime.arguments import Slot, map_arrays
+from cutlass_edu.runtime.arrays import View, host_buffer
 from cutlass_edu.runtime.backend import by_default
 from cutlass_edu.runtime.launcher import _as_numpy
 from cutlass_edu.timing.exact import Shape
@@ -19,15 +21,30 @@ from cutlass_edu.timing.yardstick import Order, result_type
 def launches_of(function: Callable[..., object], *args: Any) -> list[Launch]:
     """The launches that a function makes on a simulated H100. None of them is run."""
     found: list[Launch] = []
+
+    def keep(launch: Launch, backend: Any) -> None:
+        found.append(replace(launch, args=map_arrays(launch.args, _lasting)))
+
     simulate, most = Launch.simulate, sim.limits.multiply_adds
     sim.limits.multiply_adds = sys.maxsize
-    Launch.simulate = lambda launch, backend: found.append(launch)  # type: ignore[method-assign, assignment]
+    Launch.simulate = keep  # type: ignore[method-assign, assignment]
     try:
         with by_default(resolve_backend("sim:sm_90")):
             function(*args)
     finally:
         Launch.simulate, sim.limits.multiply_adds = simulate, most  # type: ignore[method-assign]
     return found
+
+
+def _lasting(array: Any) -> Any:
+    """A copy of an array that only a call keeps alive, such as its workspace."""
+    if not (isinstance(array, View) and isinstance(array.owner, Slot)):
+        return array
+    low, high = array.span
+    memory = host_buffer(high - low)
+    copy = replace(array, pointer=memory.pointer + array.pointer - low, owner=memory)
+    memory.numpy()[:] = View.dense(low, (high - low,), np.uint8, None).numpy()
+    return copy
 
 
 def estimate_launch(launch: Launch, compile: bool = True) -> sim.Estimate:

@@ -11,6 +11,7 @@ import cutlass_edu as ce
 from cutlass_edu import arch, recorded
 from cutlass_edu.dtypes import F32
 from cutlass_edu.ladder import RUNGS, climbing
+from cutlass_edu.runtime.arguments import arrays_in
 from cutlass_edu.runtime.gpu import toolchain
 from cutlass_edu.sim.estimating import constants, machine_code, pacing, sampling, sass
 from cutlass_edu.sim.estimating.events import Kind, Unit
@@ -341,6 +342,17 @@ def test_a_counter_that_gives_out_places_is_not_taken_for_arrivals():
 
     found = ce.sim.estimate(compact, 1000, 1, zeros(10), zeros(1, dtype=np.int32))
     assert "uses an atomic's result" in found.notes[0]
+
+
+def test_a_launch_outlives_the_workspace_of_its_call():
+    def split(a, b, d):
+        ce.gemm(a, b, out=d, split_k=8)
+
+    launches = launches_of(split, *blank_operands((64, 64, 4096), "f16"))
+    arrays = [array for launch in launches for array in arrays_in(launch.args)]
+    assert len(arrays) > 3  # A, B, D and the workspace
+    for array in arrays:
+        assert array.owner.span[0] <= array.span[0] <= array.span[1] <= array.owner.span[1]
 
 
 def errors_of(rungs):
