@@ -33,7 +33,6 @@ COUNT = TRIPS * UNROLL  # of the instruction that is measured, in each thread
 CHAINS = 8  # independent of one another, so that no latency shows
 WORDS = 2**21  # 8 MiB, which stays in L2
 BOX_ROWS = 256
-FEED_BOXES, FEED_BYTES = 20, 128 * 128  # for each trip round the loop of wgmma
 SHARED_BYTES = 160 * 1024  # which also keeps a second block off the SM
 MMA = arch.Mma((16, 8, 16), F16, F16)
 
@@ -98,52 +97,25 @@ def mma_chains(chains: int) -> Any:
     return body
 
 
-def wgmmas(boxes: int) -> Any:
-    """m64n256k16 in two warpgroups, while a ninth warp loads so many boxes in each trip.
-
-    The operands are random numbers, which draw far more power than zeros.
-    """
-
-    @device_function
-    def body(data: Any) -> Any:
-        (words, tensor_map), t = data, cuda.threadIdx.x
-        smem, acc = arch.shared_buffer(320 * 32, uint32), Fragment(128, F32)  # A's rows, then B's
-        ring = arch.shared_buffer((4, FEED_BYTES), np.uint8, offset=48 * 1024)
-        full = arch.shared_buffer(1, np.uint64, offset=47 * 1024)
-        if t < 256:
-            for i in unrolled(smem.size // 256):
-                smem[256 * i + t] = words[256 * i + t]
-        elif t == 256:
-            arch.mbarrier_init(full, 0, 1)
-            arch.mbarrier_init_fence()
-        arch.async_proxy_fence()
-        cuda.syncthreads()
-        acc.fill(0)
-        if arch.warp_uniform(t // 32) < 8:
-            a = arch.matrix_descriptor(arch.shared_address(smem, 0), 0, 1024, 128)
-            b = arch.matrix_descriptor(arch.shared_address(smem, 64 * 32), 0, 1024, 128)
-            arch.wgmma_fence(acc)
-            for _ in rolled(0, TRIPS // 8):
-                arch.named_barrier_sync(1, 288)  # keeps the loads in step with the products
-                for i in unrolled(UNROLL):
-                    arch.wgmma(acc, a + 2 * (i % 4), b + 2 * (i % 4), True, F16, F16)
-                arch.wgmma_commit()
-                arch.wgmma_wait(1)
-            arch.wgmma_wait(0, acc)
-            return acc[0]
-        for trip in rolled(0, TRIPS // 8):
-            arch.named_barrier_sync(1, 288)
-            if t == 256:
-                arch.mbarrier_arrive_expect_tx(full, 0, boxes * FEED_BYTES)
-                for i in unrolled(boxes):
-                    box = (boxes * trip + i + 31 * (cuda.blockIdx.x % 12)) & 511
-                    corner = int32(box // 8 * 128), int32(box % 8 * 32)
-                    arch.tma_load(ring, (i % 4, 0), tensor_map, corner, full, 0)
-                arch.mbarrier_wait(full, 0, trip & 1)
-            cuda.syncwarp()
-        return acc[0]
-
-    return body
+@device_function
+def wgmmas(data: np.ndarray) -> Any:
+    """m64n256k16 on random numbers, which draw far more power than zeros."""
+    smem, acc = arch.shared_buffer(320 * 32, uint32), Fragment(128, F32)  # 64 rows of A, 256 of B
+    for i in unrolled(smem.size // 256):
+        smem[256 * i + cuda.threadIdx.x] = data[256 * i + cuda.threadIdx.x]
+    arch.async_proxy_fence()
+    cuda.syncthreads()
+    a = arch.matrix_descriptor(arch.shared_address(smem, 0), 0, 1024, 128)
+    b = arch.matrix_descriptor(arch.shared_address(smem, 64 * 32), 0, 1024, 128)
+    acc.fill(0)
+    arch.wgmma_fence(acc)
+    for _ in rolled(0, TRIPS // 2):
+        for i in unrolled(UNROLL):
+            arch.wgmma(acc, a + 2 * (i % 4), b + 2 * (i % 4), True, F16, F16)
+        arch.wgmma_commit()
+        arch.wgmma_wait(1)
+    arch.wgmma_wait(0, acc)
+    return acc[0]
 
 
 @device_function
@@ -217,8 +189,8 @@ def tma_loads(together: int, nbytes: int) -> Any:
     """A body that starts so many copies of a box, waits for them, and does so again."""
 
     @device_function
-    def body(data: Any) -> Any:
-        tensor_map, full = data[1], arch.shared_buffer(1, np.uint64)
+    def body(tensor_map: Any) -> Any:
+        full = arch.shared_buffer(1, np.uint64)
         smem = arch.shared_buffer((together, 16 * BOX_ROWS), np.uint8, 1024)
         if arch.elect_one():
             arch.mbarrier_init(full, 0, 1)
@@ -241,7 +213,7 @@ class Microbenchmark(NamedTuple):
     threads: int
     blocks: int = 1
     dtype: Any = np.uint32
-    box: tuple[int, int] | None = None  # If there is one, the body is also given a tensor map.
+    box_rows: int = 0  # If not 0, the body is given a tensor map with boxes of 16-byte rows.
     count: int = UNROLL
 
     def launch(self, place: Callable[[np.ndarray], Any]) -> Launch:
@@ -249,9 +221,9 @@ class Microbenchmark(NamedTuple):
         normal = np.random.default_rng(0).standard_normal(2 * WORDS).astype(np.float16)
         is_bits = self.dtype is np.uint32
         values = normal.view(np.uint32) if is_bits else normal[:WORDS].astype(self.dtype)
-        data = place(values)
-        if self.box:
-            data = data, TensorMap(place(values.reshape(-1, 256)), self.box, swizzle=0)
+        data = place(values.reshape(-1, 256) if self.box_rows else values)
+        if self.box_rows:
+            data = TensorMap(data, (self.box_rows, 4), swizzle=0)
         sink, cycles = np.zeros(self.blocks * self.threads), np.zeros(self.blocks, np.uint32)
         args = self.body, data, place(sink), place(cycles)
         return Launch(clocked, self.blocks, self.threads, args, SHARED_BYTES)
@@ -279,8 +251,7 @@ MICROBENCHMARKS = {
     "branch": Microbenchmark(chains_of(fp32, F32, 1, 1), "FFMA", 32, dtype=np.float32, count=1),
     "mma rate": Microbenchmark(mma_chains(CHAINS), "HMMA", 512),
     "mma latency": Microbenchmark(mma_chains(1), "HMMA", 32),
-    "wgmma": Microbenchmark(wgmmas(0), "HGMMA", 288, SMS, box=(128, 32)),
-    "wgmma, fed": Microbenchmark(wgmmas(FEED_BOXES), "HGMMA", 288, SMS, box=(128, 32)),
+    "wgmma": Microbenchmark(wgmmas, "HGMMA", 256, SMS),
     "barrier": Microbenchmark(barriers, "BAR", 256),
     "shared latency": Microbenchmark(shared_links, "LDS", 1),
     # A stride of 33 words puts each lane in a line and a bank of its own.
@@ -288,8 +259,8 @@ MICROBENCHMARKS = {
     "sm loads": Microbenchmark(loads(4, 4, 4096, WORDS // 2, "global"), "LDG", 1024),
     "stores": Microbenchmark(stores, "STG", 1024, SMS),
     "atomics": Microbenchmark(atomics, "REDG", 1024, SMS),
-    "tma latency": Microbenchmark(tma_loads(1, 16), "UTMALDG", 32, box=(1, 4), count=1),
-    "tma rows": Microbenchmark(tma_loads(UNROLL, 16 * BOX_ROWS), "UTMALDG", 32, box=(BOX_ROWS, 4)),
+    "tma latency": Microbenchmark(tma_loads(1, 16), "UTMALDG", 32, box_rows=1, count=1),
+    "tma rows": Microbenchmark(tma_loads(UNROLL, 16 * BOX_ROWS), "UTMALDG", 32, box_rows=BOX_ROWS),
 }
 
 
@@ -342,7 +313,7 @@ def constants_from(readings: dict[str, Reading], levels: Any) -> constants.Const
         fp64_cycles=cycles["fp64 latency"] / COUNT,
         special_cycles=cycles["special latency"] / COUNT,
         branch_cycles=(cycles["branch"] - cycles["fp32 latency"]) / COUNT,
-        wgmma_multiply_adds=2 * (64 * 256 * 16) * (COUNT // 8) / cycles["wgmma"],
+        wgmma_multiply_adds=2 * (64 * 256 * 16) * (COUNT // 2) / cycles["wgmma"],
         mma_multiply_adds=16 * (16 * 8 * 16) * COUNT / cycles["mma rate"],
         mma_cycles=cycles["mma latency"] / COUNT,
         shared_cycles=cycles["shared latency"] / COUNT,

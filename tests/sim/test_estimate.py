@@ -1,5 +1,6 @@
 """The estimate of a launch's time: what it sees, what it refuses, and how close it comes."""
 
+import itertools
 import json
 import math
 
@@ -374,15 +375,7 @@ def test_a_plain_rung_and_a_pipelined_one_are_near_their_recordings():
 
 @pytest.mark.exhaustive
 @needs_compiler
-def test_it_orders_the_ladder_up_to_the_last_two_rungs():
-    (*lower, epilogue, clusters), errors = zip(*errors_of(RUNGS), strict=True)
+def test_it_orders_the_ladder():
+    seconds, errors = zip(*errors_of(RUNGS), strict=True)
     assert np.median(np.abs(errors)) <= 0.2
-    assert lower == sorted(lower, reverse=True) and lower[-1] > max(epilogue, clusters)
-
-
-@pytest.mark.exhaustive
-@needs_compiler
-@pytest.mark.xfail(strict=True, reason="clusters are 2% faster, and the model makes them no faster")
-def test_it_orders_the_last_two_rungs():
-    (epilogue, _), (clusters, _) = errors_of(RUNGS[-2:])
-    assert clusters < epilogue
+    assert all(lower > higher for lower, higher in itertools.pairwise(seconds))
