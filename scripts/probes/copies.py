@@ -178,6 +178,32 @@ def _box_store(case, random):
     return Launch(_tma_store, 1, LANES, (whole, tensor_map, corner, offset), IMAGE_BYTES)
 
 
+@cuda.jit
+def _swap_with_neighbour(out, source, rows):
+    """Each block of a cluster of two stores its lanes' 16 bytes in the other, at shuffled rows."""
+    lane, rank = cuda.threadIdx.x, arch.cluster_rank()
+    inbox = arch.shared_buffer((LANES, 4), np.uint32)
+    arrived = arch.shared_buffer(1, np.uint64, LANES * 16)
+    if lane == 0:
+        arch.mbarrier_init(arrived, 0, 1)
+        arch.mbarrier_arrive_expect_tx(arrived, 0, LANES * 16)
+        arch.mbarrier_init_fence()
+        arch.l2_prefetch(source, rank, LANES * 16)
+    arch.cluster_sync()
+    values = Fragment(4, np.uint32)
+    arch.global_load(values, source, (rank, lane))
+    arch.remote_store(inbox, rows[lane], values, arrived, 0, 1 - rank)
+    arch.mbarrier_wait(arrived, 0, 0)
+    for word in range(4):
+        out[rank, lane, word] = inbox[lane, word]
+
+
+def _remote_stores(random):
+    source = _numbered(2, LANES, 4, dtype=np.uint32)
+    arguments = np.zeros_like(source), source, random.permutation(LANES)
+    return Launch(_swap_with_neighbour, 2, LANES, arguments, LANES * 16 + 8, cluster=2)
+
+
 def probes():
     """One for each width, count and kind of box."""
     for nbytes in (1, 2, 4, 8, 16):
@@ -187,6 +213,7 @@ def probes():
         yield Probe(name, partial(_matrix_moves, is_store, count, transpose))
     for nbytes in (4, 8, 16):
         yield Probe(f"cp_async.{nbytes}", partial(_async_copies, nbytes))
+    yield Probe("remote_store", _remote_stores)
     for name, case in _BOXES.items():
         yield Probe(f"tma_load.{name}", partial(_box_load, case, 1))
         yield Probe(f"tma_store.{name}", partial(_box_store, case))
