@@ -23,15 +23,13 @@ ROTATED_BYTES = 120e6  # Of the packed weights, so that no call finds its own in
 
 
 def neighbours(chosen: ce.GemmConfig) -> list[ce.GemmConfig]:
-    """The chosen kernel with other numbers of slices, with other widths, and in a cluster."""
+    """The chosen kernel with other numbers of slices, and with other widths."""
     family: Any = FAMILIES[chosen.family]
     m, n, k = chosen.tile
     whole = replace(chosen, schedule=family.schedule, split_k=1)
     sliced = [replace(chosen, schedule=family.split_schedule, split_k=x) for x in (2, 3, 4, 8)]
-    widths = [replace(chosen, tile=(m, other, k)) for other in (64, 128, 192) if other != n]
-    clustered = partial(replace, chosen, family="quantized_streaming", schedule="split_k_serial")
-    streaming = [clustered(split_k=x) for x in (1, 2, 3, 4, 8) if m <= 32]
-    return list(dict.fromkeys([chosen, whole, *sliced, *widths, *streaming]))
+    widths = [replace(chosen, tile=(m, other, k)) for other in (64, 128) if other != n]
+    return list(dict.fromkeys([chosen, whole, *sliced, *widths]))
 
 
 def ours(config: ce.GemmConfig, a: Tensor, q: ce.QuantizedMatrix, w: Tensor, d: Tensor) -> Any:

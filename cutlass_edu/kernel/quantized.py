@@ -32,6 +32,7 @@ from cutlass_edu.warp.transposed_tile import TransposedTile
 # For each width of a tile: its warpgroups, and the strips of 64 columns that each has.
 _WIDTHS = {64: (1, 1), 128: (2, 1), 192: (3, 1), 256: (2, 2)}
 _MOST_STAGES = 16
+_UNPACKING_ROWS = 16  # On an H100, a tile takes as long as if it had so many more rows.
 _TILE_COST = 1  # Filling the pipeline, and the epilogue: a guess, in the time of one K tile.
 
 
@@ -71,11 +72,16 @@ class QuantizedFamily(Family):
             )
 
     def candidates(self, problem: Problem, backend: Backend) -> list[GemmConfig]:
-        """The lowest tile that covers M. The highest may also be twice as wide."""
+        """The lowest tile that covers M. Beside the highest, there is one of twice its size."""
         m = next((m for m in self.heights if problem.shape[1] <= m), self.heights[-1])
-        may_be_wide = m == self.heights[-1] and problem.is_simple
-        widths = (256, 128) if may_be_wide else (128,)
-        return [_config(self.name, m, n, self.schedule, 1) for n in widths]
+        tiles = [(m, 128)]
+        if m == self.heights[-1] and problem.is_simple:
+            tiles.insert(0, self.largest_tile(problem))
+        return [_config(self.name, *tile, self.schedule, 1) for tile in tiles]
+
+    def largest_tile(self, problem: Problem) -> tuple[int, int]:
+        """The rows and the columns of the tile for a large product."""
+        return self.heights[-1], 256
 
     def blocks_per_sm(self, config: GemmConfig) -> int:
         """How many of its blocks a multiprocessor runs at once."""
@@ -122,6 +128,10 @@ class QuantizedWgmma(QuantizedFamily):
         if stages < 2:
             raise ValueError(f"a pipeline has at least 2 stages, and {config} has {stages}")
         return interned(replace(loop, stages=stages))
+
+    def largest_tile(self, problem: Problem) -> tuple[int, int]:
+        """A high tile unpacks half as much as a wide one, but has 3 stages only for 4-bit codes."""
+        return (256, 128) if problem.b_type.bits == 4 else (128, 256)
 
     def most_registers(self, warpgroups: int) -> int:
         """The registers that each thread of so many consumers can have."""
@@ -278,7 +288,7 @@ def choose_quantized(
     problems: Sequence[Problem], backend: Backend, split_k: int | str | None = None
 ) -> tuple[GemmConfig, str]:
     """Choose the tile and the slices of K that leave the busiest multiprocessor least to do."""
-    family = QUANTIZED_WGMMA if backend.sm == 90 else QUANTIZED_MMA_SYNC
+    family = _family(problems, backend, split_k)
     shapes = [problem.shape for problem in problems]
     k_tiles = max(ceil_div(shape[3], BLOCK_K) for shape in shapes)
     # A group runs in one launch, so it has no second kernel to add its slices up.
@@ -293,13 +303,23 @@ def choose_quantized(
         for slices in counts:
             waves, adding = ceil_div(tiles * slices, workers), family.adding_cost * (slices > 1)
             depth = waves * (ceil_div(k_tiles, slices) + _TILE_COST) + adding
-            options.append((depth * n, slices, -n, m, tiles))
+            options.append((depth * n * (m + _UNPACKING_ROWS), slices, -n, m, tiles))
     _, slices, minus_n, m, tiles = min(options)  # Of equals: fewer slices, then the wider tile.
     schedule = "stream_k" if split_k == "stream" else split if slices > 1 else family.schedule
     return _config(family.name, m, -minus_n, schedule, slices), (
         f"{family.reason}; this is estimated fastest, with {tiles * slices} pieces of work for "
         f"{backend.sm_count} multiprocessors"
     )
+
+
+def _family(
+    problems: Sequence[Problem], backend: Backend, split_k: int | str | None
+) -> QuantizedFamily:
+    if backend.sm != 90:
+        return QUANTIZED_MMA_SYNC
+    has_few_rows = len(problems) == 1 and problems[0].shape[1] <= QUANTIZED_STREAMING.heights[-1]
+    fits_a_cluster = split_k is None or split_k in QUANTIZED_STREAMING.slice_counts
+    return QUANTIZED_STREAMING if has_few_rows and fits_a_cluster else QUANTIZED_WGMMA
 
 
 @lru_cache(maxsize=256)

@@ -253,7 +253,7 @@ def test_that_check_finds_a_write():
 @pytest.mark.parametrize(
     ("m", "name", "dtype", "sm", "instruction"),
     [
-        (2048, "int4", BF16, 90, "HGMMA.64x128x16"),
+        (2048, "int4", BF16, 90, "HGMMA.64x256x16"),
         (16, "int4", F16, 75, "HMMA.1688"),
         *(
             pytest.param(m, name, dtype, sm, instruction, marks=pytest.mark.exhaustive)
