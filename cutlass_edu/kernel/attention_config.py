@@ -40,7 +40,7 @@ class AttentionConfig:
         cluster: 1, or 2 for pairs of blocks that share each load of K and V.
         pingpong: Whether the warpgroups take turns at the tensor cores, so that one's softmax
             runs during another's products.
-        overlap: Whether each warpgroup's softmax also runs during its own ``P @ V``.
+        overlap: Whether each warpgroup's softmax also starts during its own ``P @ V``.
         l2_share: For a causal mask: the share of L2 that the keys and values of the heads in
             progress may take. More balances the blocks better, and less reads less memory.
         hold_queries: Whether Q stays in registers. That saves reading it from shared memory for

@@ -109,7 +109,7 @@ class AttentionMainloop(Part):
         softmax: What lies between them.
         q, k, v: How each is fetched. K and V have equally many stages.
         turns: The overlap between warpgroups.
-        overlaps: Whether one tile's softmax runs during the tile before's ``P @ V``. That keeps
+        overlaps: Whether one tile's softmax starts during the tile before's ``P @ V``. That keeps
             both tiles in registers, the earlier one in 16 bits.
         causal: Whether query i sees only keys 0 to i.
     """
@@ -189,13 +189,13 @@ class AttentionMainloop(Part):
             self.q.pipeline.release(at.q)
         self.k.pipeline.release(position)
         self._weigh(state, scores, operands, work, int32(0), warpgroup)
-        k_smem = self._await_next_keys(position, work.key_tiles > 1)
         self.to_weights.fragment(weights, scores)
         acc.fill(0)
 
         # Each step starts Q @ K.T for one tile, and P @ V for the tile before.
         for tile in rolled(1, work.key_tiles):
             previous, position = position, self.k.pipeline.next(position)
+            k_smem = self.k.pipeline.wait(position)
             self.turns.await_turn(warpgroup)
             if self.overlaps:
                 mma.start_scores(frags, q_smem, k_smem, warpgroup)
@@ -209,10 +209,8 @@ class AttentionMainloop(Part):
             arch.wgmma_wait(1 if self.overlaps else 0, scores)
             self.k.pipeline.release(position)
             moved = self._weigh(state, scores, operands, work, int32(tile * mma.keys), warpgroup)
-            # The compiler would move the softmax below the wait for P @ V, and so undo the overlap.
-            # NVVM moves nothing past the first of these lines, nor ptxas past the second's branch.
-            arch.compute_here(scores)
-            k_smem = self._await_next_keys(position, tile + 1 < work.key_tiles)
+            # ptxas moves this wait above most of the exponentials, and then hides the conversions
+            # among them. That is faster than pinning the whole softmax above the wait.
             if self.overlaps:
                 self._await_outputs(acc, previous)
             self.to_weights.fragment(weights, scores)
@@ -235,14 +233,6 @@ class AttentionMainloop(Part):
             self.v.pipeline.release(position)
         softmax.finish(state, acc)
         return following
-
-    @device_function
-    def _await_next_keys(self, position: PipelineState, is_more: bool) -> int:
-        """Wait for the tile of K after the one at `position`, if any, and give its address."""
-        following = self.k.pipeline.next(position)
-        if is_more:
-            self.k.pipeline.wait(following)
-        return arch.shared_address(self.k.pipeline.ring().stages, following.stage)
 
     @device_function
     def _await_outputs(self, acc: Any, position: PipelineState) -> None:

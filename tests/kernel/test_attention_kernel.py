@@ -72,7 +72,7 @@ SWEEP = pytest.mark.exhaustive
         pytest.param(1, 128, False, ml_dtypes.bfloat16, marks=SWEEP),
     ],
 )
-def test_the_exponentials_run_during_a_product(queries, depth, causal, dtype):
+def test_the_softmax_starts_during_a_product(queries, depth, causal, dtype):
     config = choose_attention(queries, depth, causal)
     arrays = (View.placeholder((1, 8, queries, depth), dtype),) * 4
     compiled = attention_launch(config, arrays, np.float32(1), H100, causal=causal).compile(H100)
@@ -82,5 +82,5 @@ def test_the_exponentials_run_during_a_product(queries, depth, causal, dtype):
     assert "CALL" not in sass
     # From the wait for Q @ K.T, which leaves one group running, to the wait for that group.
     during = re.search(r"DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", sass, re.DOTALL)[1]
-    # A thread has one for every two keys. ptxas keeps the last few to mix with the conversions.
-    assert during.count("MUFU.EX2") >= 0.75 * config.tile[1] / 2
+    scores = config.tile[1] // 2  # A thread's, in two rows.
+    assert during.count("FMNMX") >= scores - 2
