@@ -34,8 +34,8 @@ from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
 from cutlass_edu.runtime.launcher import Launch
 from cutlass_edu.thread import device_function
+from cutlass_edu.threadblock import BlockScaledMainloop
 from cutlass_edu.threadblock.ragged_k import for_ragged_k
-from cutlass_edu.threadblock.ragged_m import for_ragged_m
 
 
 def ragged_m_launches(
@@ -53,7 +53,9 @@ def ragged_m_launches(
     """
     family = supporting_family(config, problem, backend)
     problem = problem if problem.shape[3] else of_zeros(problem, None, allocate)
-    mainloop = for_ragged_m(family.mainloop(config, problem, backend))
+    mainloop = family.mainloop(config, problem, backend)
+    if isinstance(mainloop, BlockScaledMainloop) and mainloop.a_order == "mn":
+        mainloop = replace(mainloop, a_order=None)  # A box cannot start at just any row of these.
     if problem.second_b is not None:
         mainloop = family.for_two_products(mainloop)
     block, epilogue = family.kernel(config, mainloop, [problem], backend)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cutlass_edu.device.cost import Workload, estimate
+from cutlass_edu.device.cost import Workload, estimate_each
 from cutlass_edu.device.options import Options
 from cutlass_edu.device.planner import Planner
 from cutlass_edu.device.prepared import PreparedCall
@@ -35,6 +35,8 @@ _OFFSETS = Port("offsets", None)
 _WHOLE_TILES = ("data_parallel", "persistent")
 _UNEVEN = (0.4, 0.8, 1.2, 1.6)
 """The sizes that the choice of a tile supposes the groups to have, as multiples of their mean."""
+
+_WIDE = GemmConfig(HOPPER.name, (128, 256, 64), schedule="persistent")
 
 
 @dataclass(frozen=True)
@@ -228,7 +230,9 @@ class RaggedPlanner(Planner):
             for config in family.candidates(problem, backend)
             if config.cluster[0] * config.cluster[1] <= backend.sm_count and not config.clipped
         ]
-        best = min(configs, key=lambda config: estimate(config, work, backend).cycles)
+        if self._axis == "m" and _WIDE in configs and _fills_wide_tiles(problem, backend):
+            return _WIDE, "the groups are large enough for the tile that loads least"
+        best = configs[estimate_each(configs, work, backend).cycles.argmin()]
         return best, f"of {len(configs)} candidates this is estimated fastest for uneven groups"
 
     def _launches(self, problems: list[Problem], config: GemmConfig) -> list[Launch]:
@@ -265,6 +269,19 @@ class RaggedPlanner(Planner):
         rows = self._padded((1, max(k, least), extent), view.dtype)
         self.program.add(repack_launches(rows[:, :k], view[:1].T))
         return rows.T.broadcast_to((groups, extent, max(k, least)))
+
+
+def _fills_wide_tiles(problem: Problem, backend: Backend) -> bool:
+    """Whether the mean group fills over half a `_WIDE` tile, and every block gets at least two.
+
+    Each expert's weights come from device memory, and few tiles share them. On an H100 the
+    narrower tiles that the cost model prefers are then slower, by up to a tenth.
+    """
+    (groups, rows, n, _), (height, width, _) = problem.shape, _WIDE.tile
+    columns = n * len(problem.bs)
+    across = ceil_div(columns, width)
+    is_large = rows > groups * height // 2 and rows // height * across >= 2 * backend.sm_count
+    return is_large and across * width <= 1.125 * columns
 
 
 def _mn_major_like(view: View) -> View:

@@ -32,8 +32,6 @@ CONFIGS = {
     "a block a tile": replace(HOPPER, cluster=(1, 2), schedule="data_parallel"),
     "ping-pong": replace(HOPPER, pingpong=True),
     "transposed": replace(HOPPER, tile=(16, 64, 64), transposed=True),
-    "two strips": replace(HOPPER, tile=(128, 16, 64), cluster=(1, 2)),
-    "two strips, ping-pong": replace(HOPPER, tile=(128, 16, 64), cluster=(2, 1), pingpong=True),
 }
 SIZES = st.lists(st.sampled_from([0, 0, 1, 2, 15, 16, 17, 40, 64, 65]), min_size=1, max_size=4)
 
@@ -189,16 +187,13 @@ def test_the_chosen_kernel_suits_the_type_and_the_gpu(backend, arch, dtype):
     np.testing.assert_array_equal(np.float64(d), cut_k(a, b, ends))
 
 
-@pytest.mark.parametrize("pingpong", [False, True])
-def test_a_strip_past_its_groups_end_is_not_multiplied(pingpong, monkeypatch):
-    calls, wgmma = [], ce.arch.wgmma.meaning
-    monkeypatch.setattr(ce.arch.wgmma, "meaning", lambda *x: calls.append(1) or wgmma(*x))
-    (a, b), ends = operands(130, 8, 8, 3), np.int32([1, 65, 130])
-    config = replace(HOPPER, tile=(128, 8, 64), pingpong=pingpong)
-    d = ce.grouped_gemm(a, b, offsets=ends, config=config, backend=small("sim"))
-    np.testing.assert_array_equal(d, cut_rows(a, b, ends))
-    strips, steps, threads = 1 + 1 + 2, 4, 128
-    assert len(calls) == strips * steps * threads
+@pytest.mark.parametrize(
+    ("rows", "n", "is_wide"), [(16384, 1408, True), (1024, 1408, False), (16384, 384, False)]
+)
+def test_only_large_groups_that_fill_it_get_the_wide_tile(rows, n, is_wide):
+    a, b = np.empty((rows, 256), F16), np.empty((64, 256, n), F16)
+    planned = grouped.plan_with_offsets(a, b, np.zeros(64, np.int32), backend="sim")
+    assert (planned.config.tile == (128, 256, 64)) == is_wide
 
 
 def test_whole_chunks_go_by_tma_and_a_groups_last_does_not():

@@ -41,7 +41,6 @@ COVERED = {
     ("rung08_wgmma", "cuda.syncwarp()", "release"),  # By wgmma_wait, which every lane passes.
     ("rung12_clusters", "cuda.syncwarp()", "release"),  # Likewise.
     ("capstone_kernel", "cuda.syncwarp()", "release"),  # Likewise.
-    ("ragged_m", "arch.wgmma_wait(0, acc)", "consume_strips"),  # By drain's. It is for ptxas.
     ("quantized_wgmma", "arch.wgmma_fence(acc)", "consume"),  # By the first batch's fence.
 }
 
@@ -152,13 +151,6 @@ def experts():
     np.testing.assert_array_equal(d, np.float32(a) @ np.float32(b[0]))
 
 
-def short_experts():
-    """One warpgroup multiplies three K tiles, while the other only frees their stages."""
-    a, b = small_integers(8, 192, dtype=np.float16), small_integers(1, 192, 16, dtype=np.float16)
-    d = ce.grouped_gemm(a, b, offsets=np.int32([8]), config=hopper((128, 16, 64)), backend="sim")
-    np.testing.assert_array_equal(d, np.float32(a) @ np.float32(b[0]))
-
-
 def lesson_attention(tiling, attend):
     """Three tiles of keys with equal scores, so that each row of the result is V's mean."""
     q, v = np.zeros((1, 1, 64), np.float16), small_integers(1, 48, 64, dtype=np.float16)
@@ -202,7 +194,6 @@ KERNELS = {
     "streaming": quantized("quantized_streaming", (2, 64, 256), 0, "split_k_serial", 2),
     "quantized_mma_sync": quantized("quantized_mma_sync", (48, 64, 128)),
     "offsets": experts,
-    "ragged_m": short_experts,
     "block_scaled": gemm(
         hopper((64, 8, 128), tma_scales=True), (8, 8, 384), ml_dtypes.float8_e4m3fn,
         scale_a=np.ones((8, 3), np.float32),
