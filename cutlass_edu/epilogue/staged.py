@@ -2,7 +2,7 @@
 
 Each warp gathers a *chunk* of its accumulators in shared memory (CUTLASS's epilogue subtile), and
 writes it out in whole rows. A chunk is 16 rows of D, or 16 columns if the product is transposed.
-Warps have their own buffers, so none waits for another.
+Warps have their own buffers, so none waits for another, except in a `WarpgroupStore`.
 """
 
 import math
@@ -17,7 +17,7 @@ from cutlass_edu import arch
 from cutlass_edu.arch import TensorMap
 from cutlass_edu.arch.warpgroup_mma import WGMMA_M
 from cutlass_edu.epilogue.store import Output, TileStore
-from cutlass_edu.hardware import WARP_SIZE
+from cutlass_edu.hardware import WARP_SIZE, WARPGROUP_SIZE
 from cutlass_edu.layout import Layout, Swizzle, coalesce, composition
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.tensor_map import ALIGNMENT, MAX_BOX_EXTENT
@@ -84,6 +84,8 @@ class StagedStore(TileStore):
     vector: int = 1
 
     shared_alignment = SWIZZLE_ALIGNMENT
+    sharers = 1
+    """How many warps fill one buffer."""
 
     @cached_property
     def transposed(self) -> bool:
@@ -93,7 +95,8 @@ class StagedStore(TileStore):
     @cached_property
     def shape(self) -> tuple[int, int]:
         """The rows and the columns of D in a chunk."""
-        return (self.columns, CHUNK_ROWS) if self.transposed else (CHUNK_ROWS, self.columns)
+        rows = self.sharers * CHUNK_ROWS
+        return (self.columns, rows) if self.transposed else (rows, self.columns)
 
     @cached_property
     def registers(self) -> int:
@@ -121,7 +124,7 @@ class StagedStore(TileStore):
     @property
     def shared_bytes(self) -> int:
         """The shared memory that its buffers take."""
-        return self.warps * self.buffers * self.shape[0] * self.row_bytes
+        return self.warps // self.sharers * self.buffers * self.shape[0] * self.row_bytes
 
     @property
     def shared_end(self) -> int:
@@ -175,14 +178,14 @@ class StagedStore(TileStore):
         tile, state = self.accumulators, self.fusion.begin(output.arguments)
         warp = arch.warp_uniform(cuda.threadIdx.x // WARP_SIZE)
         lane_0 = warp * WARP_SIZE % tile.threads
-        shape = (self.warps, self.buffers, CHUNK_ROWS * self.columns)
+        shape = (self.warps // self.sharers, self.buffers, self.shape[0] * self.shape[1])
         buffers = arch.shared_buffer(shape, self.fusion.output, self.offset)
         chunks = acc.reshape(-1, self.registers)
         for i in unrolled(len(chunks)):
             register = i * self.registers
             row = work.row + tile.row(lane_0, register)
             column = work.column + tile.column(lane_0, register)
-            buffer = buffers[warp, i % self.buffers]
+            buffer = buffers[warp // self.sharers, i % self.buffers]
             self.await_buffer(i)
             self.stage(buffer, chunks[i], state, work.batch, row, column)
             self.write(output.d, buffer, work.batch, row, column)
@@ -191,6 +194,11 @@ class StagedStore(TileStore):
     def await_buffer(self, chunk: int) -> None:
         """Wait until the last chunk in this one's buffer has been read."""
         cuda.syncwarp()
+
+    @device_function
+    def place(self, row: int, column: int) -> int:
+        """Where in its buffer a warp puts an element of its chunk."""
+        return self.chunk(row, column)
 
     @device_function
     def stage(self, buffer: Any, sums: Any, state: Any, batch: int, row: int, column: int) -> None:
@@ -216,9 +224,9 @@ class StagedStore(TileStore):
                 state, outs[i], runs[square * (8 // run) + i], batch, row + r, column + c
             )
             if arch.sm_version() < 90 or self.fusion.output.bytes != 2:
-                arch.shared_store(buffer, self.chunk(r, c), outs[i])
+                arch.shared_store(buffer, self.place(r, c), outs[i])
         if arch.sm_version() >= 90 and self.fusion.output.bytes == 2:
-            own_row = self.chunk(top + self.addressed[0](lane), left + self.addressed[1](lane))
+            own_row = self.place(top + self.addressed[0](lane), left + self.addressed[1](lane))
             arch.stmatrix(buffer, own_row, out, self.transposed)
 
     @device_function
@@ -278,3 +286,47 @@ class TmaStore(StagedStore):
     def finish(self) -> None:
         """Keep the block, and so its shared memory, until TMA has read the last chunk."""
         arch.tma_store_wait(0)
+
+
+@dataclass(frozen=True)
+class WarpgroupStore(TmaStore):
+    """A `TmaStore` for a transposed product, in which a warpgroup's chunks go out as one.
+
+    A warp holds only 16 columns of D, which make a row of 32 bytes. Four warps' chunks side by
+    side make rows of 128 bytes, so TMA and L2 handle a quarter as many. All four warps
+    must store the tile, since they wait for each other.
+    """
+
+    sharers = WARPGROUP_SIZE // WARP_SIZE
+
+    @device_function
+    def place(self, row: int, column: int) -> int:
+        """Where in the warpgroup's buffer a warp puts an element of its chunk."""
+        return self.chunk(row, column + cuda.threadIdx.x // WARP_SIZE % self.sharers * CHUNK_ROWS)
+
+    @device_function
+    def await_buffer(self, chunk: int) -> None:
+        """Wait until TMA has read the last chunk in this one's buffer."""
+        if chunk == 0:  # The last tile may have ended on any buffer.
+            arch.tma_store_wait(0)
+            self.sync_warpgroup()  # Only the warp that sent a chunk knows when it has been read.
+        elif chunk >= self.buffers:
+            arch.tma_store_wait(self.buffers - 1)
+            self.sync_warpgroup()  # Likewise.
+
+    @device_function
+    def write(self, d: Any, buffer: Any, batch: int, row: int, column: int) -> None:
+        """Hand the four chunks to TMA, from the first warp."""
+        arch.async_proxy_fence()
+        self.sync_warpgroup()  # One lane sends what all four warps have staged.
+        if (
+            arch.warp_uniform(cuda.threadIdx.x // WARP_SIZE) % self.sharers == 0
+            and arch.elect_one()
+        ):
+            arch.tma_store(d, (batch, row, column), buffer, 0, self.evict)
+            arch.tma_store_commit()
+
+    @device_function
+    def sync_warpgroup(self) -> None:
+        """Wait for the other three warps, on a barrier that is this warpgroup's own."""
+        arch.named_barrier_sync(1 + cuda.threadIdx.x // WARPGROUP_SIZE, WARPGROUP_SIZE)

@@ -13,7 +13,7 @@ from cutlass_edu.kernel.config import GemmConfig
 from cutlass_edu.kernel.family import Description, Family
 from cutlass_edu.kernel.fitting import interned, promotes
 from cutlass_edu.kernel.problem import Problem
-from cutlass_edu.kernel.stores import choose_epilogue, least_staging_bytes
+from cutlass_edu.kernel.stores import by_warpgroups, choose_epilogue, least_staging_bytes
 from cutlass_edu.kernel.warp_specialized import Roles, warp_specialized_gemm
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
@@ -97,7 +97,7 @@ class Hopper(Family):
             raise ValueError(f"with block scales a tile's n must divide {SCALE_BLOCK}, unlike {n}")
         if config.transposed and problem.second_b is not None:
             raise ValueError(f"two Bs must share wgmma's N, so {config} cannot be transposed")
-        a_rows = m if a.mn_major else _rows_to_fetch(config, problem.shape[1])
+        a_rows = m if a.mn_major else rows_to_fetch(config, problem.shape[1])
         mma = WarpgroupMma(a, b, 1 if config.pingpong else _consumers(config), config.transposed)
         kind = _kind_of_mainloop(config, problem)
         loop = interned(kind(mma, 2, config.cluster, a_rows, clipped=config.clipped))
@@ -132,6 +132,9 @@ class Hopper(Family):
         warps = consumers * _WARPS_IN_WARPGROUP
         tile = mainloop.accumulators
         epilogue = choose_epilogue(tile, problems, warps, smem, backend, config.chunk)
+        # Where slices meet in the kernel, each warp of a tile may be stored by another block.
+        if config.schedule in ("data_parallel", "persistent"):
+            epilogue = by_warpgroups(epilogue)
         launch = Launch(
             warp_specialized_gemm, 1, roles.threads, (roles,), smem.used,
             cluster=math.prod(config.cluster), dependent=True,
@@ -243,10 +246,13 @@ def _holds_column_scales(config: GemmConfig) -> bool:
     return accumulators + scales + _OTHER_REGISTERS <= _consumer_registers(config)
 
 
-def _rows_to_fetch(config: GemmConfig, rows: int) -> int:
-    """How many rows of a K-major A each stage needs, when M is `rows`."""
+def rows_to_fetch(config: GemmConfig, rows: int) -> int:
+    """How many rows of a K-major A each stage needs, when M is `rows`.
+
+    Each number is a kernel of its own. A clipped kernel needs no other, since it fetches only M.
+    """
     m, n, _ = config.tile
-    if m > WGMMA_M or config.cluster[1] > 1 or config.transposed:
+    if m > WGMMA_M or config.cluster[1] > 1 or config.transposed or config.clipped:
         return m
     return next((few for few in (8, 16, 32) if rows <= few and few + n >= m), m)
 

@@ -1,12 +1,20 @@
 """Choosing an epilogue: the fastest that can write every result, in the shared memory left."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 from cutlass_edu.dtypes import ElementType
 from cutlass_edu.epilogue.direct import DirectStore
 from cutlass_edu.epilogue.reducing import ReductionSink
-from cutlass_edu.epilogue.staged import CHUNK_ROWS, StagedStore, TmaStore, can_stage, chunk_widths
+from cutlass_edu.epilogue.staged import (
+    CHUNK_ROWS,
+    StagedStore,
+    TmaStore,
+    WarpgroupStore,
+    can_stage,
+    chunk_widths,
+)
 from cutlass_edu.epilogue.store import TileStore, vector_length
 from cutlass_edu.epilogue.tree import Store, copying
 from cutlass_edu.epilogue.tree_store import OutputSink, TreeStore, one_product
@@ -69,6 +77,13 @@ def choose_epilogue(
         for x in tree.results
     )
     return TreeStore(accumulators, tree, tuple(sinks))
+
+
+def by_warpgroups(epilogue: Any) -> Any:
+    """A `WarpgroupStore` in the same shared memory, in place of a store whose rows it lengthens."""
+    if type(epilogue) is TmaStore and epilogue.transposed and epilogue.fusion.output.bytes == 2:
+        return WarpgroupStore(**{x.name: getattr(epilogue, x.name) for x in fields(epilogue)})
+    return epilogue
 
 
 def _tile_store(

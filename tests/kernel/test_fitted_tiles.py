@@ -9,6 +9,7 @@ import pytest
 
 import cutlass_edu as ce
 from cutlass_edu.epilogue import DirectStore, StagedStore, TmaStore
+from cutlass_edu.epilogue.staged import WarpgroupStore
 from cutlass_edu.profiler.selection import config_named
 from cutlass_edu.runtime import View
 
@@ -160,7 +161,8 @@ def test_groups_that_start_on_any_row(config, backend):
 @pytest.mark.parametrize(
     ("config", "rows", "kind", "columns"),
     [
-        (hopper(104, 64, transposed=True, chunk=104), 4096, TmaStore, 104),
+        (hopper(104, 64, transposed=True, chunk=104), 4096, WarpgroupStore, 104),
+        (hopper(104, 64, transposed=True, chunk=104, schedule="stream_k"), 4096, TmaStore, 104),
         (hopper(104, 64, transposed=True), 4092, StagedStore, 104),
         (hopper(128, 200, chunk=40), 4096, TmaStore, 40),
         (hopper(128, 200), 4096, DirectStore, None),

@@ -178,6 +178,7 @@ KERNELS = {
     "hopper": gemm(hopper(), (128, 32, 192)),
     "hopper, odd rows": gemm(hopper((64, 128, 64)), (64, 100, 64)),
     "hopper, few buffers": gemm(hopper((64, 256, 64), stages=5), (64, 256, 64), out_dtype="f4"),
+    "hopper, transposed": gemm(hopper((136, 64, 64), stages=8, transposed=True), (272, 64, 16)),
     "hopper, cluster": gemm(hopper(cluster=(2, 1)), (128, 32, 192)),
     "hopper, ping-pong": gemm(hopper(pingpong=True), (192, 32, 192)),
     "hopper, stream-K": gemm(hopper(schedule="stream_k"), (64, 32, 192)),
