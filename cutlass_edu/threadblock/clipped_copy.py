@@ -5,7 +5,7 @@ of D, and a column of B only its own column, and those past the edge are never s
 no zeros: shared memory may keep whatever it held.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numba import int32
 
 from cutlass_edu import arch
 from cutlass_edu.runtime.arrays import View
+from cutlass_edu.runtime.tensor_map import ALIGNMENT
 from cutlass_edu.thread import device_function, unrolled
 from cutlass_edu.threadblock.pipeline import Pipeline
 from cutlass_edu.threadblock.tma_copy import TmaCopy
@@ -53,9 +54,11 @@ class ClippedCopy(TmaCopy):
         """Describe an `operand` of shape (batch, M or N, K), and the box at its edge."""
         extent, whole = operand.shape[1], self.tensor_map(operand)
         if self.tile.mn_major:
-            # A box's rows must fill the swizzle, so the one at the edge still ends in zeros. One
-            # that lies wholly past the edge fetches the operand's first box instead.
-            return ClippedMaps(whole, whole, *map(np.int32, (0, self.box_extent, extent)))
+            # The short box's rows are cut to whole 16 bytes. They still lie one swizzle apart.
+            inside = (extent - 1) % self.box_extent + 1
+            length = inside + -inside % (ALIGNMENT // operand.itemsize)
+            short = replace(whole, box=(*whole.box[:2], length))
+            return ClippedMaps(whole, short, *map(np.int32, (extent - inside, length, extent)))
         rows = (extent - 1) % (self.step or self.tile.extent) % self.box_rows + 1
         short = self.tensor_map(operand, rows)
         return ClippedMaps(whole, short, *map(np.int32, (extent - rows, rows, extent)))
