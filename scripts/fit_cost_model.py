@@ -1,203 +1,256 @@
-"""Fit the cost model to the records of ``benchmarks/sweep_tiles.py``, and judge it on other shapes.
+"""Fit ``kernel/fitted_cost.py`` to the records of ``benchmarks/sweep_tiles.py``.
 
-``python scripts/fit_cost_model.py benchmarks/sweeps/*.json`` needs SciPy and no GPU. Every third
-shape is held out of the fit. With ``--save``, `CostModel.recorded` gives the result from then on.
+``python scripts/fit_cost_model.py benchmarks/sweeps/*.json --judge benchmarks/sweeps/held_out/*``
+needs SciPy and no GPU. With ``--save``, `gemm` chooses by the result from then on.
 """
 
 import argparse
 import json
 import statistics
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares
 
 from cutlass_edu import recorded
-from cutlass_edu.device.choose import MOST_WORKSPACE, workload
-from cutlass_edu.device.cost import CostModel, Workload, estimate_each
+from cutlass_edu.device.choose import workload
+from cutlass_edu.dtypes import BF16
 from cutlass_edu.kernel import GemmConfig
-from cutlass_edu.kernel.candidates import candidates
-from cutlass_edu.kernel.fitted_tiles import FITTED_TILES, tile_name
-from cutlass_edu.profiler.benchmark.random_shapes import RandomShape
+from cutlass_edu.kernel.fitted_cost import FittedModel
+from cutlass_edu.kernel.workload import KernelTable, Workload
+from cutlass_edu.profiler.benchmark.random_shapes import RandomShape, draw
 from cutlass_edu.profiler.selection import config_named
-from cutlass_edu.runtime import Backend, resolve_backend
 
-NOT_FITTED = (
-    "tiles",
-    "wide_cluster_reach",
-)  # One is chosen after the fit; the sweep has the other.
-CONSTANTS = tuple(field.name for field in fields(CostModel) if field.name not in NOT_FITTED)
-# Logarithms are fitted, so a constant whose default is 0 needs another place to start from.
-STARTS = {"per_clipped_line": 0.05, "per_received_line": 1, "wide_cluster_start": 300}
-NOISE = 0.03  # An error in the logarithm of a time beyond which it counts as an outlier.
-PRIOR = 0.01  # Holds a constant where it was, if the times say nothing of it.
-LEAST_GAIN = 0.001  # In the geometric mean, for which a tile is worth one more kernel to compile.
-FEWEST_SHAPES = 6
-LLAMA_LAYERS = (6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)  # N and K, at 8B.
+# The sweep has no activation, so it says nothing of one's cost.
+CONSTANTS = tuple(x.name for x in fields(FittedModel) if x.name != "heavy_element")
+NOISE = 0.04  # An error in the logarithm of a time beyond which it counts as an outlier.
+PRIOR = 0.03  # Holds a constant where it was, if the times say nothing of it.
+PACE_PRIOR = 8  # Holds a pace at 1, as this many timings with no error would.
+TAIL = 30  # A loss of 1 / TAIL counts double, since the worst shapes matter more than the mean.
+FEWEST_TIMINGS = 3  # Of a kernel that is kept.
+UNTIMED_SEEDS = range(7080, 7100)  # Kernels are kept by their estimates on these shapes.
 
+ANY_KERNEL = GemmConfig("hopper", (64, 64, 64))
 
-@dataclass(frozen=True)
-class Sample:
-    """One shape's times, in seconds, and the kernel that was chosen for it before any fit."""
+Entry = Mapping[str, Any]
+Kernel = tuple[str, GemmConfig]
+"""What is compiled once: a product, and a configuration with any number of slices."""
 
-    work: Workload
-    backend: Backend
-    seconds: dict[GemmConfig, float]
-    chosen: GemmConfig
-    cublas: float
-
-    @cached_property
-    def tile_names(self) -> list[str]:
-        """The tile of each kernel."""
-        return list(map(tile_name, self.seconds))
-
-    def cycles(self, model: CostModel) -> list[float]:
-        """The model's estimate for each kernel."""
-        return estimate_each(self.seconds, self.work, self.backend, model).cycles.tolist()
-
-    def time_of_choice(self, cycles: Sequence[float], tiles: Sequence[str]) -> float:
-        """The time of the kernel with the fewest `cycles`, if only these fitted `tiles` may run."""
-        rows = zip(cycles, self.tile_names, self.seconds.values(), strict=True)
-        return min(row for row in rows if row[1] in tiles or row[1] not in FITTED_TILES)[2]
+Paces = Mapping[Kernel, float]
 
 
-def read(paths: Sequence[Path]) -> tuple[list[Sample], recorded.Recording]:
-    """The shapes of some records, each once; and the first record, which names the machine."""
+class Timings:
+    """The timings of shapes of one kind, end to end, so that the model estimates all at once.
+
+    Args:
+        kind: Their workload, less its shapes.
+        entries: Each shape's entry in a record.
+        sm_count: The GPU's multiprocessors.
+    """
+
+    def __init__(self, kind: Workload, entries: Sequence[Entry], sm_count: int) -> None:
+        counts = [len(entry["seconds"]) for entry in entries]
+        shapes = [RandomShape(**entry["shape"]) for entry in entries]
+        configs = [parsed(name) for entry in entries for name in entry["seconds"]]
+        sizes = np.repeat([(1, x.m, x.n, x.k) for x in shapes], counts, axis=0)
+        self.work = kind._replace(shapes=[tuple(sizes.T)])
+        self.table = KernelTable(configs, kind.element, kind.promotes, sm_count)
+        self.kernels = [(shapes[0].product, unsliced(config)) for config in configs]
+        self.shape = np.repeat(range(len(entries)), counts)  # Which one each timing is of.
+        self.seconds = np.array([x for entry in entries for x in entry["seconds"].values()])
+        self.cublas = np.array([entry["cublas"] for entry in entries])
+        self.best = np.array([min(entry["seconds"].values()) for entry in entries])
+        self.weights = self.best[self.shape] / self.seconds  # A slow kernel only has to lose.
+
+    def cycles(self, model: FittedModel) -> np.ndarray:
+        """The model's estimate for each timing."""
+        return model.estimate(self.table, self.table.split_k, self.work).cycles
+
+    def errors(self, model: FittedModel) -> np.ndarray:
+        """The logarithm of each time over its estimate, less the mean of those for its shape.
+
+        The model only has to rank one shape's kernels. This also takes the GPU's clock out of it.
+        """
+        errors = np.log(self.seconds / self.cycles(model))
+        totals = np.bincount(self.shape, errors * self.weights)
+        return errors - (totals / np.bincount(self.shape, self.weights))[self.shape]
+
+    def chosen_seconds(self, model: FittedModel, paces: Paces) -> np.ndarray:
+        """For each shape, the time of the kernel of `paces` that the model ranks first."""
+        cycles = self.cycles(model) * [paces.get(kernel, np.inf) for kernel in self.kernels]
+        order = np.lexsort((-self.seconds, cycles, self.shape))  # With none of them, the slowest.
+        return self.seconds[order[np.searchsorted(self.shape, range(len(self.best)))]]
+
+
+parsed = cache(config_named)
+
+
+@cache
+def unsliced(config: GemmConfig) -> GemmConfig:
+    """A kernel's configuration, less the count of slices, which is only an argument."""
+    return replace(config, split_k=1)
+
+
+def workload_of(shape: RandomShape) -> Workload:
+    """What the model is told of a shape."""
+    return workload(shape.case.plan(config=ANY_KERNEL, backend="sim").problems)
+
+
+def read(paths: Sequence[Path]) -> tuple[list[Timings], recorded.Recording]:
+    """The timings of some records; and the first record, which names the machine."""
     texts = {path: path.read_text(encoding="utf-8") for path in paths}
     records = [recorded.Recording(**recorded.checked(json.loads(x), p)) for p, x in texts.items()]
     if len(gpus := {record.machine["gpu"] for record in records}) > 1:
         raise ValueError(f"a model is fitted to one GPU, and these records are of {sorted(gpus)}")
-    backend = replace(resolve_backend("sim"), sm_count=records[0].values["sm_count"])
-    samples = {}
-    for record in records:
-        for entry in record.values["shapes"].values():
-            if entry["chosen"] in entry["seconds"]:
-                shape = RandomShape(**entry["shape"])
-                work = workload(shape.case.plan(backend=backend).problems)
-                seconds = {config_named(name): time for name, time in entry["seconds"].items()}
-                chosen = config_named(entry["chosen"])
-                samples[shape.case] = Sample(work, backend, seconds, chosen, entry["cublas"])
-    return list(samples.values()), records[0]
+    kinds = defaultdict(list)
+    for entry in (x for record in records for x in record.values["shapes"].values()):
+        if entry["seconds"]:
+            shape = RandomShape(**entry["shape"])
+            kinds[shape.product, workload_of(shape)._replace(shapes=())].append(entry)
+    sm_count = records[0].values["sm_count"]
+    return [Timings(kind, entries, sm_count) for (_, kind), entries in kinds.items()], records[0]
 
 
-def split(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
-    """The shapes to fit, and those held out. Five kinds take turns, so both have every kind."""
-    return [x for i, x in enumerate(samples) if i % 3 != 2], list(samples[2::3])
+def fit(timings: Sequence[Timings], names: Sequence[str] = CONSTANTS) -> FittedModel:
+    """Fit the named constants by least squares, as factors on their defaults."""
+    defaults = np.array([getattr(FittedModel, name) for name in names])
 
-
-def fit(samples: Sequence[Sample], start: CostModel, names: Sequence[str] = CONSTANTS) -> CostModel:
-    """Fit the named constants by least squares.
-
-    The model only has to rank one shape's kernels. So an error is the logarithm of estimate over
-    time, less its mean over that shape's kernels, which also takes the GPU's clock out of it.
-    """
-    first = np.log([getattr(start, name) or STARTS[name] for name in names])
-    times = [np.log(list(sample.seconds.values())) for sample in samples]
-
-    def model_at(logarithms: np.ndarray) -> CostModel:
-        return replace(start, **dict(zip(names, np.exp(logarithms).tolist(), strict=True)))
+    def model_at(logarithms: np.ndarray) -> FittedModel:
+        return FittedModel(
+            **dict(zip(names, (defaults * np.exp(logarithms)).tolist(), strict=True))
+        )
 
     def errors(logarithms: np.ndarray) -> np.ndarray:
         model = model_at(logarithms)
-        each = [np.log(x.cycles(model)) - time for x, time in zip(samples, times, strict=True)]
-        return np.concatenate([*(x - x.mean() for x in each), PRIOR * (logarithms - first)])
+        return np.concatenate([*(x.errors(model) * x.weights for x in timings), PRIOR * logarithms])
 
-    reach = np.log([3 if name == "sharpness" else 100 for name in names])
-    bounds = first - reach, first + reach
-    found = least_squares(errors, first, bounds=bounds, loss="soft_l1", f_scale=NOISE, ftol=1e-5)
-    return model_at(found.x)
+    reach = np.log([2 if "sharpness" in name else 10 for name in names])
+    options = {"bounds": (-reach, reach), "loss": "soft_l1", "f_scale": NOISE, "ftol": 1e-4}
+    return model_at(least_squares(errors, np.zeros(len(names)), **options).x)
 
 
-def admit_tiles(samples: Sequence[Sample], model: CostModel, most: int) -> CostModel:
-    """Admit fitted tiles one at a time: each time, the one with which the model chooses best."""
-    cycles, tiles = [sample.cycles(model) for sample in samples], []
-
-    def mean_time(tiles: Sequence[str]) -> float:
-        pairs = zip(samples, cycles, strict=True)
-        return statistics.geometric_mean(x.time_of_choice(own, tiles) for x, own in pairs)
-
-    while len(tiles) < most:
-        best = min(FITTED_TILES, key=lambda name: mean_time([*tiles, name]))
-        if mean_time([*tiles, best]) > (1 - LEAST_GAIN) * mean_time(tiles):
-            break
-        tiles.append(best)
-    return replace(model, tiles=tuple(tiles))
-
-
-def choices(samples: Sequence[Sample], model: CostModel) -> dict[str, np.ndarray]:
-    """For each way to choose among the kernels that were timed, the time of each shape."""
-    times = {
-        "before the fit": [x.seconds[x.chosen] for x in samples],
-        "fitted, usual tiles": [x.time_of_choice(x.cycles(model), ()) for x in samples],
-        "fitted, admitted tiles": [x.time_of_choice(x.cycles(model), model.tiles) for x in samples],
-        "fitted, all tiles": [x.time_of_choice(x.cycles(model), [*FITTED_TILES]) for x in samples],
-        "the best timed": [min(x.seconds.values()) for x in samples],
+def fit_paces(timings: Sequence[Timings], model: FittedModel) -> Paces:
+    """Each kernel's mean error, as a factor: what the model does not know of it."""
+    errors, weights = defaultdict(float), defaultdict(float)
+    for each in timings:
+        for kernel, error, weight in zip(
+            each.kernels, each.errors(model), each.weights, strict=True
+        ):
+            errors[kernel] += error * weight
+            weights[kernel] += weight
+    return {
+        kernel: float(np.exp(error / (weights[kernel] + PACE_PRIOR)))
+        for kernel, error in errors.items()
+        if weights[kernel] >= FEWEST_TIMINGS
     }
-    return {name: np.array(each) for name, each in times.items()}
 
 
-def report(samples: Sequence[Sample], model: CostModel) -> str:
-    """A table of each way's loss against the best kernel, and of cuBLAS's time over its own."""
-    times, cublas = choices(samples, model), np.array([sample.cublas for sample in samples])
-    lines = [f"{'':24}{'loss: mean':>12}{'worst':>8}{'cuBLAS: mean':>16}{'5th':>8}{'worst':>8}"]
-    for name, own in times.items():
-        loss, ratio = own / times["the best timed"], cublas / own
-        lines.append(
-            f"{name:24}{statistics.geometric_mean(loss) - 1:12.1%}{loss.max() - 1:8.1%}"
-            f"{statistics.geometric_mean(ratio):16.3f}{np.percentile(ratio, 5):8.3f}"
-            f"{ratio.min():8.3f}"
-        )
+def keep_kernels(
+    shapes: Sequence[RandomShape], sm_count: int, model: FittedModel, paces: Paces, most: int
+) -> Paces:
+    """Drop kernels one at a time, each time the one that is missed least, until `most` are left.
+
+    This goes by estimates, on more shapes than a sweep can time. By the times alone it would drop
+    a kernel that is the best for one shape in a hundred.
+    """
+    kernels = list(paces)
+    cycles = paced_estimates(shapes, sm_count, model, paces)
+    # Some epilogues cannot use a transposed tile, so each shape counts once more without those.
+    untransposed = np.where([config.transposed for _, config in kernels], np.inf, cycles)
+    cycles = np.concatenate([cycles, untransposed])
+    lost = np.log(cycles / cycles.min(axis=1, keepdims=True))
+    loss = lost * (1 + TAIL * lost)
+    while len(kernels) > most:
+        first, second = np.partition(loss, 1, axis=1)[:, :2].T
+        least = np.bincount(loss.argmin(axis=1), second - first, len(kernels)).argmin()
+        loss = np.delete(loss, least, axis=1)
+        del kernels[least]
+    return {kernel: paces[kernel] for kernel in kernels}
+
+
+def paced_estimates(
+    shapes: Sequence[RandomShape], sm_count: int, model: FittedModel, paces: Paces
+) -> np.ndarray:
+    """Each kernel's cycles on each shape: infinite where `gemm` would not offer it."""
+    products, configs = map(np.array, zip(*paces, strict=True))
+    table, rows = KernelTable(configs, BF16, False, sm_count, list(paces.values())), []
+    for shape in shapes:
+        work = workload_of(shape)
+        slices = table.useful_slices(work.shapes) * (products == shape.product)
+        rows.append(np.where(slices, model.estimate(table, slices.clip(1), work).cycles, np.inf))
+    return np.array(rows)
+
+
+def speeds(timings: Sequence[Timings], model: FittedModel, paces: Paces) -> dict[str, np.ndarray]:
+    """For each shape, the speed of the model's choice over others', and the best one's."""
+    chosen = np.concatenate([each.chosen_seconds(model, paces) for each in timings])
+    best, cublas = np.hstack([(each.best, each.cublas) for each in timings])
+    return {
+        "chosen over the best timed": best / chosen,
+        "chosen over cuBLAS": cublas / chosen,
+        "the best timed over cuBLAS": cublas / best,
+    }
+
+
+def report(timings: Sequence[Timings], model: FittedModel, paces: Paces) -> str:
+    """A table of `speeds`."""
+    lines = [f"{'':28}{'shapes':>8}{'mean':>8}{'5th':>8}{'worst':>8}"]
+    for name, each in speeds(timings, model, paces).items():
+        figures = statistics.geometric_mean(each), np.percentile(each, 5), each.min()
+        lines.append(f"{name:28}{len(each):8}" + "".join(f"{x:8.3f}" for x in figures))
     return "\n".join(lines)
 
 
-def kernels_to_serve(model: CostModel, backend: Backend) -> int:
-    """How many tiles and schedules the model picks for a Llama's layers, at 1 to 8,192 tokens."""
-    picked = set()
-    for tokens in sorted({round(2 ** (step / 4)) for step in range(4 * 13 + 1)}):
-        for n, k in LLAMA_LAYERS:
-            problems = RandomShape("", tokens, n, k, "A @ B.T").case.plan(backend=backend).problems
-            work, options = workload(problems), candidates(problems, backend, fitted=model.tiles)
-            found = estimate_each(options, work, backend, model)
-            best = options[
-                np.where(found.workspace > MOST_WORKSPACE, np.inf, found.cycles).argmin()
-            ]
-            picked.add((tile_name(best), best.schedule))
-    return len(picked)
+def stored(model: FittedModel, paces: Paces) -> dict[str, Any]:
+    """What ``recorded/cost_model.json`` holds: each product's kernels, the largest tiles first."""
+    kernels = defaultdict(list)
+    for product, config in sorted(paces, key=lambda x: (x[0], -np.prod(x[1].tile), str(x[1]))):
+        given = {x.name: getattr(config, x.name) for x in fields(config)}
+        chosen = {x.name: given[x.name] for x in fields(config) if given[x.name] != x.default}
+        kernels[product].append({"config": chosen, "pace": round(paces[product, config], 4)})
+    constants = {name: float(f"{value:.4g}") for name, value in asdict(model).items()}
+    return {"constants": constants, "kernels": dict(kernels)}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Fit, report, and perhaps save."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("records", type=Path, nargs="+")
-    parser.add_argument("--tiles", type=int, default=12, help="the most fitted tiles to admit")
+    parser.add_argument("--judge", type=Path, nargs="+", default=[], help="records to hold out")
+    parser.add_argument("--kernels", type=int, default=150, help="to keep, over the three products")
     parser.add_argument("--save", action="store_true", help="write recorded/cost_model.json")
     options = parser.parse_args(arguments)
+    if both := {x.resolve() for x in options.records} & {x.resolve() for x in options.judge}:
+        parser.error(f"{both.pop()} cannot both be fitted to and judge the fit")
     try:
-        samples, record = read(options.records)
+        timings, record = read(options.records)
+        held_out = read(options.judge)[0] if options.judge else []
     except (KeyError, TypeError) as error:
         parser.error(f"one of these files is not the record of a sweep ({error!r})")
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    if len(samples) < FEWEST_SHAPES:
-        parser.error(f"a fit needs at least {FEWEST_SHAPES} shapes, not {len(samples)}")
+    if not timings or not (paces := fit_paces(timings, model := fit(timings))):
+        parser.error(f"no kernel has the {FEWEST_TIMINGS} timings that a fit needs")
 
-    seen, held_out = split(samples)
-    start = CostModel(wide_cluster_reach=record.values["wide_cluster_reach"])
-    model = admit_tiles(seen, fit(seen, start), options.tiles)
+    products = {product for product, _ in paces}
+    untimed = [x for seed in UNTIMED_SEEDS for x in draw(seed).values() if x.product in products]
+    paces = keep_kernels(untimed, record.values["sm_count"], model, paces, options.kernels)
     for name in CONSTANTS:
-        print(f"{name:20}{getattr(start, name):10.4g} -> {getattr(model, name):.4g}")
-    print("\nAdmitted tiles:", *model.tiles or ["none"], sep="\n  ")
-    print(f"\nOn {len(held_out)} shapes held out of a fit to {len(seen)}, among the kernels timed:")
-    print(report(held_out, model))
-    before, after = (kernels_to_serve(x, samples[0].backend) for x in (start, model))
-    print(f"\nServing a Llama picks {after} tiles and schedules; before the fit, {before}.")
+        print(f"{name:24}{getattr(FittedModel, name):10.4g} -> {getattr(model, name):.4g}")
+    print(f"\n{len(paces)} kernels kept, with their paces:")
+    print(*sorted(f"  {x:8} {config} {pace:.3f}" for (x, config), pace in paces.items()), sep="\n")
+    if held_out:
+        print("\nOn the shapes held out, among the kernels timed:")
+        print(report(held_out, model, paces))
     if options.save:
         path = (recorded.recording_folder() or recorded.FOLDER) / "cost_model.json"
-        replace(record, values=asdict(model)).save(path)
-        print(f"Saved {path}. To choose by it, set MODEL = CostModel.recorded() in device/cost.py.")
+        replace(record, values=stored(model, paces)).save(path)
+        print(f"\nSaved {path}. Record the benchmark again.")
 
 
 if __name__ == "__main__":

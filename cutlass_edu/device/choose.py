@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cutlass_edu.device.cost import MODEL, Workload, estimate_table
+from cutlass_edu.device.cost import estimate_table
 from cutlass_edu.kernel import GemmConfig, Problem
 from cutlass_edu.kernel.candidates import candidate_table, shapes_of
 from cutlass_edu.kernel.family import FAMILIES
+from cutlass_edu.kernel.fitted_cost import fitted_model
+from cutlass_edu.kernel.fitted_tiles import unclipped_if_whole
+from cutlass_edu.kernel.workload import Workload
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
 
@@ -25,12 +28,15 @@ def choose(
         backend: The GPU, real or simulated.
         split_k: As for `gemm`: None, a number of slices, or "stream".
     """
-    table, slices = candidate_table(problems, backend, split_k, MODEL.tiles)
+    table, slices = candidate_table(problems, backend, split_k)
     work, is_offered = workload(problems), slices > 0
-    found = estimate_table(table, np.maximum(slices, 1), work, MODEL)
+    estimate = fitted_model().estimate if table.is_fitted else estimate_table
+    found = estimate(table, np.maximum(slices, 1), work)
     # The last key counts most. So it is the fastest of those offered whose workspace is modest.
     row = np.lexsort((found.cycles, found.workspace > MOST_WORKSPACE, ~is_offered))[0]
     best, blocks = table.config(row, slices[row]), int(found.work_tiles[row] * table.blocks[row])
+    if table.is_fitted:
+        best = unclipped_if_whole(best, problems[0])
     why_this_family = FAMILIES[best.family].reason.format(work.element)
     return best, (
         f"{why_this_family}; of {np.count_nonzero(is_offered)} candidates this is estimated "
@@ -47,7 +53,7 @@ def workload(problems: Sequence[Problem]) -> Workload:
         first.a_type,
         first.output_bytes / len(first.bs),
         first.fusion.is_heavy,
-        a_pitch % 128 > 0 or b_pitch % 128 > 0,
+        (a_pitch % 128 > 0, b_pitch % 128 > 0),
         first.promote,
         (a_is_mn_major, b_is_mn_major),
     )

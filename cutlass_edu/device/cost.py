@@ -4,30 +4,29 @@ A block's pace is set by the slowest of its multiplier, its copies and its share
 by its busiest multiprocessor or by device memory. The constants are a least-squares fit to an
 H100's times for every candidate on about a hundred bf16 shapes, most of them drawn at random.
 Other types, families and GPUs reuse them; each family gives its own `multiply_cycles`.
+One 16-bit product on Hopper has a finer model, in ``kernel/fitted_cost.py``.
 """
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cutlass_edu import recorded
-from cutlass_edu.dtypes import ElementType
 from cutlass_edu.kernel import GemmConfig
-from cutlass_edu.kernel.candidates import KernelTable, Shape
+from cutlass_edu.kernel.workload import Estimate, KernelTable, Shape, Workload, kernel_table
 from cutlass_edu.runtime.backend import Backend
 
 _LINE = 128
 """The bytes in a line of L2."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CostModel:
-    """The model's constants, which ``scripts/fit_cost_model.py`` fits, and the tiles it admits."""
+    """The model's constants."""
 
     # Bytes a cycle, for one multiprocessor while all are busy.
     from_l2: float = 100
@@ -53,62 +52,13 @@ class CostModel:
     drift: float = 1.05  # On the time of stream-K, whose blocks share less of L2.
     sharpness: float = 2.2  # Limits hide each other imperfectly: they add by a norm of this order.
 
-    # These have not been measured, and their defaults change no estimate of the usual tiles.
-    per_clipped_line: float = 0  # Cycles, for a line past an edge that is not filled with zeros.
-    per_received_line: float = 0  # Cycles, whichever block of the cluster fetched it.
-    wide_cluster_start: float = 0  # More cycles, for a cluster of over two blocks.
-    wide_cluster_reach: float = 1  # The share of the multiprocessors that such clusters can fill.
-    transposed_store: float = 1  # A factor on the epilogue.
-    slim_boxes: float = 1  # A factor on the lines of an MN-major tile that is no multiple of 64.
-    tiles: tuple[str, ...] = ()  # Which of `kernel.fitted_tiles` are candidates.
-
-    @classmethod
-    def recorded(cls) -> "CostModel":
-        """The model that ``scripts/fit_cost_model.py --save`` wrote; the default if it has not."""
-        values = recorded.load("cost_model").values
-        return cls(tiles=tuple(values.pop("tiles", ())), **values)
-
     def slowest(self, *limits: Any) -> Any:
         """The time that several limits take together."""
         return reduce(operator.add, [x**self.sharpness for x in limits]) ** (1 / self.sharpness)
 
 
 MODEL = CostModel()
-"""What `gemm` chooses by. To choose by the last fit that was saved: ``CostModel.recorded()``."""
-
-
-class Workload(NamedTuple):
-    """What the model needs to know of one problem, or of a group.
-
-    Attributes:
-        shapes: Each one's (batch, M, N, K).
-        element: The type of A and B.
-        output_bytes: The bytes written for each accumulator.
-        is_heavy: Whether the epilogue has a costly activation.
-        straddles: Whether the operands' rows start in the middle of L2's lines.
-        promotes: Whether fp8 accumulators are promoted.
-        mn_major: Whether A's contiguous axis is M, and whether B's is N.
-    """
-
-    shapes: Sequence[Shape]
-    element: ElementType
-    output_bytes: float
-    is_heavy: bool = False
-    straddles: bool = False
-    promotes: bool = False
-    mn_major: tuple[bool, bool] = (False, False)
-
-
-class Estimate(NamedTuple):
-    """How a kernel would fare. For a table of kernels, each field is an array.
-
-    Attributes:
-        workspace: In bytes.
-    """
-
-    cycles: Any
-    work_tiles: Any
-    workspace: Any
+"""What `gemm` chooses by, except among `kernel.fitted_tiles`."""
 
 
 def estimate(
@@ -122,11 +72,8 @@ def estimate_each(
     configs: Iterable[GemmConfig], work: Workload, backend: Backend, model: CostModel = MODEL
 ) -> Estimate:
     """Estimate several at once, which takes little longer than one."""
-    table = _table(tuple(configs), work.element, work.promotes, backend.sm_count)
+    table = kernel_table(tuple(configs), work.element, work.promotes, backend.sm_count)
     return estimate_table(table, table.split_k, work, model)
-
-
-_table = lru_cache(maxsize=1024)(KernelTable)
 
 
 def estimate_table(
@@ -136,7 +83,7 @@ def estimate_table(
     costs = _costs(table, work._replace(shapes=()), model)
     each = [_Counts.of(table, split_k, shape, work) for shape in work.shapes]
     tiles, work_tiles, steps, longest, partial_sums, traffic = reduce(_Counts.joined, each)
-    waves = work_tiles / costs.workers
+    waves = work_tiles / table.workers
     turns = np.ceil(waves)
     edge_step, usual_step = _steps(table, costs, work, np.minimum(waves, 1), model)
     busy = longest * edge_step + (turns - 1) * steps / work_tiles * usual_step
@@ -144,12 +91,12 @@ def estimate_table(
     extra = costs.fixed + costs.slice * split_k + costs.partial_sum * partial_sums
     slots = work_tiles * (work_tiles > tiles)
     if table.has_last_arrivals:
-        streamed = 2 + costs.workers / np.maximum(np.fmod(tiles, costs.workers), 1)
+        streamed = 2 + table.workers / np.maximum(np.fmod(tiles, table.workers), 1)
         extra += costs.meeting * np.where(
             table.stream_k, streamed, turns * (1 + work_tiles / tiles)
         )
-        np.putmask(busy, table.stream_k, model.drift * steps / costs.workers * usual_step)
-        np.putmask(slots, table.stream_k, 2 * len(work.shapes) * costs.workers)
+        np.putmask(busy, table.stream_k, model.drift * steps / table.workers * usual_step)
+        np.putmask(slots, table.stream_k, 2 * len(work.shapes) * table.workers)
 
     in_sequence = busy + turns * costs.epilogue
     # In ping-pong, each epilogue but the last runs beside the other warpgroup's mainloop.
@@ -163,14 +110,11 @@ class _Costs:
     """The cycles for one of each thing that a table's kernels do, whatever the shape."""
 
     def __init__(self, table: KernelTable, kind: Workload, model: CostModel) -> None:
-        is_wide, acc_bytes = table.blocks > 2, kind.element.accumulator.bytes
-        reach = np.round(table.sm_count * np.where(is_wide, model.wide_cluster_reach, 1))
-        self.workers = np.maximum(reach // table.blocks, 1)
+        acc_bytes = kind.element.accumulator.bytes
         self.slot_bytes = table.blocks * table.area * acc_bytes
 
         has_counters = table.stream_k | table.serial_split
         self.fixed = model.start + model.cluster_start * (table.blocks > 1)
-        self.fixed += model.wide_cluster_start * is_wide
         self.fixed += model.second_kernel * table.parallel_split + model.zeroing * has_counters
         self.slice = table.parallel_split * model.per_slice
         self.partial_sum = table.parallel_split * acc_bytes / table.sm_count / model.adding_slices
@@ -178,19 +122,12 @@ class _Costs:
 
         stored = np.where(table.parallel_split, acc_bytes, kind.output_bytes)
         self.epilogue = table.area * (stored / model.storing + kind.is_heavy * model.heavy_element)
-        self.epilogue *= np.where(table.transposed, model.transposed_store, 1)
 
         lines = table.k * kind.element.bytes / _LINE  # In a row of A's tile or a column of B's.
-        is_slim = (kind.mn_major[0] * table.m % 64 > 0) | (kind.mn_major[1] * table.n % 64 > 0)
-        weight = np.where(is_slim, model.slim_boxes, 1) * (
-            model.straddling if kind.straddles else 1
-        )
-        per_missing_line = np.where(table.clipped, model.per_clipped_line, model.per_missing_line)
+        weight = model.straddling if any(kind.straddles) else 1
         self.fetched_row = lines * weight * model.per_line
-        self.missing_row = lines * per_missing_line
+        self.missing_row = lines * model.per_missing_line * ~table.clipped
         self.row_from_l2 = lines * weight * _LINE / model.from_l2
-        received = (table.m + table.n) * lines * model.per_received_line
-        self.multiplying = model.slowest(table.multiply_cycles, received)
 
 
 _costs = lru_cache(maxsize=1024)(_Costs)
@@ -247,4 +184,6 @@ def _steps(
     missing = np.array([corner, usual])
     fetched = m / table.across + n / table.down - missing
     copying = model.copy_start + fetched * costs.fetched_row + missing * costs.missing_row
-    return model.slowest(costs.multiplying, fetched[1] * share_busy * costs.row_from_l2, copying)
+    return model.slowest(
+        table.multiply_cycles, fetched[1] * share_busy * costs.row_from_l2, copying
+    )

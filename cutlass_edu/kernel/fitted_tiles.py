@@ -1,65 +1,66 @@
-"""Hopper's further tiles, which let some choice fill the last wave of almost any shape.
+"""Hopper's kernels for one 16-bit product, among which some tile fills the waves of any shape.
 
 Each is a kernel that a program may have to compile, so `gemm` does not make up a tile for each
-shape. This is a fixed list to measure, and a cost model admits only the few that gain most.
+shape. ``benchmarks/sweep_tiles.py`` times many on random shapes, and ``scripts/fit_cost_model.py``
+keeps those that gain most, in ``recorded/cost_model.json``.
 """
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, lru_cache
 
-from cutlass_edu.arch.warpgroup_mma import WGMMA_MOST_N
+from cutlass_edu import recorded
+from cutlass_edu.epilogue.nodes import Load
+from cutlass_edu.epilogue.store import vector_length
 from cutlass_edu.kernel.config import GemmConfig
 from cutlass_edu.kernel.fitting import is_mn_major
-from cutlass_edu.kernel.hopper import HOPPER, has_slim_boxes, usual_tiles
+from cutlass_edu.kernel.hopper import rows_to_fetch
 from cutlass_edu.kernel.problem import Problem
 
-_DEPTH = 64
-_ALONE, _PAIR, _EIGHT = (1, 1), (2, 1), (4, 2)
 
-# A tile's extent along wgmma's M, its lengths along wgmma's N, and its clusters along the same two.
-# A small tile reads the most from L2 for each product, so it gains most from a large cluster.
-_SIZES = (
-    (64, (24, 40, 56, 80, 104), (_ALONE, _EIGHT)),
-    (128, (80, 96, 112, 320), (_PAIR, _EIGHT)),
-    (128, (144, 160, 176, 208, 224), (_PAIR,)),
-    (192, (96, 144, 160), (_PAIR,)),
-    (256, (144, 160), (_PAIR,)),
-)
+def suit(problem: Problem) -> bool:
+    """Whether a problem is of the kind that they were timed on: 16-bit, with one B and one D."""
+    return problem.a_type.bits == 16 and problem.is_simple
 
 
-def _tiles() -> Iterator[GemmConfig]:
-    yield from (replace(config, clipped=True) for config in usual_tiles(_DEPTH, False))
-    for height, lengths, clusters in _SIZES:
-        for length in lengths:
-            chunk = length if length % 16 else None  # An odd multiple of 8 is staged whole.
-            for down, across in clusters:
-                plain = GemmConfig(
-                    HOPPER.name, (height, length, _DEPTH), cluster=(down, across),
-                    clipped=True, chunk=chunk,
-                )  # fmt: skip
-                yield plain
-                turned = length, height, _DEPTH
-                yield replace(plain, tile=turned, cluster=(across, down), transposed=True)
+def product_of(problem: Problem) -> str:
+    """Its memory orders, as a product of row-major arrays. Each product has its own kernels."""
+    if is_mn_major(problem.a):
+        return "A.T @ B"  # Its kernels also read any other order.
+    return "A @ B" if is_mn_major(problem.b) else "A @ B.T"
 
 
-def tile_name(config: GemmConfig) -> str:
-    """The name of a configuration's tile, which is the same under every schedule."""
-    return str(replace(config, schedule="data_parallel", split_k=1)).replace("_data_parallel", "")
+def may_transpose(problem: Problem) -> bool:
+    """Whether a thread's accumulators may run down D's columns at no cost.
+
+    They may if `stmatrix` can transpose the outputs, TMA can store them, and the epilogue reads no
+    matrix, which each thread would have to do one element at a time.
+    """
+    if problem.d.itemsize != 2 or vector_length(problem.d) < 8:
+        return False
+    fusion = problem.fusion
+    return fusion.is_bare or not any(
+        isinstance(node, Load) and "mn" in node.axes for node in fusion.root.nodes()
+    )
 
 
-FITTED_TILES = {tile_name(config): config for config in _tiles()}
-"""Each of them by name."""
+def unclipped_if_whole(config: GemmConfig, problem: Problem) -> GemmConfig:
+    """Clipping costs about 0.1 µs a launch, so leave it out where there is nothing to clip."""
+    (m, n, _), (down, across), (_, rows, columns, _) = config.tile, config.cluster, problem.shape
+    if config.transposed or columns % (n * across):
+        return config
+    unclipped = _unclipped(config)
+    fetches_few_rows = down == 1 and rows_to_fetch(unclipped, rows) < m
+    is_whole = rows % (m * down) == 0 or (fetches_few_rows and not is_mn_major(problem.a))
+    return unclipped if is_whole else config
 
 
-def fitted_tiles(problem: Problem, names: Sequence[str]) -> list[GemmConfig]:
-    """Those of the named tiles that suit a problem: none, unless it has 16 bits and one result."""
-    if problem.a_type.bits != 16 or not problem.is_simple:
-        return []
-    configs = [FITTED_TILES[name] for name in names]
-    return [x for x in configs if not has_slim_boxes(x, problem) and not _spills(x, problem)]
+@lru_cache(maxsize=1024)
+def _unclipped(config: GemmConfig) -> GemmConfig:
+    return replace(config, clipped=False)
 
 
-def _spills(config: GemmConfig, problem: Problem) -> bool:
-    """Whether an MN-major tile of 320 has more boxes than the producer has registers to clip."""
-    tiles = zip(config.tile, (problem.a, problem.b), strict=False)
-    return any(extent > WGMMA_MOST_N and is_mn_major(operand) for extent, operand in tiles)
+@cache
+def paces(product: str) -> dict[GemmConfig, float]:
+    """A product's kernels, each with its *pace*: a factor on the time that the model estimates."""
+    entries = recorded.load("cost_model").values.get("kernels", {}).get(product, [])
+    return {GemmConfig(**entry["config"]): entry["pace"] for entry in entries}

@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from cutlass_edu.device.cost import MODEL
 from cutlass_edu.kernel import GemmConfig
 from cutlass_edu.kernel.candidates import candidates
 from cutlass_edu.kernel.family import FAMILIES
@@ -95,7 +94,7 @@ def _matching(request: Request, wanted: dict, case: Case, backend: Backend) -> l
         configs = list(dict.fromkeys(_catalogue(plan.problems, backend)))
         configs += filter(None, map(config_named, request.kernels))
     elif request.tune:
-        configs = list(candidates(plan.problems, backend, fitted=MODEL.tiles))
+        configs = candidates(plan.problems, backend)
     else:
         configs = [plan.config]
     if request.op_class:
@@ -125,7 +124,7 @@ def _matching(request: Request, wanted: dict, case: Case, backend: Backend) -> l
 
 def _catalogue(problems: tuple, backend: Backend) -> Iterator[GemmConfig]:
     """What `gemm` chooses among, then the older families; each tile with stream-K too."""
-    chosen_among, problem = list(candidates(problems, backend, fitted=MODEL.tiles)), problems[0]
+    chosen_among, problem = candidates(problems, backend), problems[0]
     older = [
         config
         for name, family in FAMILIES.items()

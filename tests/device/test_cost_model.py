@@ -1,7 +1,8 @@
-"""The sweep's shortlists, and the fit of the cost model to times that known constants made."""
+"""The cost models: the sweep, the fit, and what `gemm` chooses by the fit that it has."""
 
 import importlib.util
 import itertools
+import statistics
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,20 +10,32 @@ import fit_cost_model as fitting
 import numpy as np
 import pytest
 
+from cutlass_edu import GemmConfig, recorded
 from cutlass_edu.device import choose
-from cutlass_edu.device.cost import CostModel, estimate
-from cutlass_edu.kernel.candidates import candidates
-from cutlass_edu.kernel.fitted_tiles import FITTED_TILES, tile_name
+from cutlass_edu.device.cost import estimate, estimate_each
+from cutlass_edu.dtypes import BF16, E4M3, F32
+from cutlass_edu.kernel import candidates, fitted_tiles
+from cutlass_edu.kernel.fitted_cost import FittedModel, fitted_model
 from cutlass_edu.kernel.remembered import forget_plans
+from cutlass_edu.kernel.workload import KernelTable
 from cutlass_edu.profiler.benchmark.random_shapes import RandomShape, draw
 from cutlass_edu.recorded import Recording
 from cutlass_edu.runtime import resolve_backend
 from cutlass_edu.timing import Timing
-from cutlass_edu.timing.arrays import Arrays
+from cutlass_edu.timing.arrays import Arrays, arrays_for
+from cutlass_edu.timing.case import Matrix
+from cutlass_edu.timing.verification import Trial
 
 H100 = resolve_backend("sim")
-TRUE = {"from_l2": 60, "per_missing_line": 4, "per_received_line": 2, "transposed_store": 1.6}
-TRUTH = CostModel(**TRUE, wide_cluster_reach=0.9)
+PRODUCTS = "A @ B.T", "A @ B", "A.T @ B"
+SWEEPS = Path(__file__).parents[2] / "benchmarks" / "sweeps"
+FITTED, HELD_OUT = sorted(SWEEPS.glob("*.json")), sorted(SWEEPS.glob("held_out/*.json"))
+TRUE = {"per_fetched_row": 4, "storing": 15, "second_kernel": 4000, "transposed_store": 1.8}
+SLOW_TILE = 128, 128, 64  # It takes 20% longer than those constants say.
+PLAIN = GemmConfig("hopper", (64, 64, 64), schedule="persistent", clipped=True)
+TRANSPOSED = replace(PLAIN, transposed=True)
+SPLIT = replace(PLAIN, schedule="split_k_parallel")
+PAIR = replace(PLAIN, cluster=(2, 1))
 
 
 @pytest.fixture(scope="module")
@@ -33,47 +46,89 @@ def sweep():
     return module
 
 
+@pytest.fixture
+def own_recordings(tmp_path, monkeypatch):
+    """A folder for a test's own model, and a function that makes `gemm` read that afresh."""
+
+    def forget():
+        for remembering in fitted_tiles.paces, fitted_model, candidates._fitted_table:
+            remembering.cache_clear()
+        forget_plans()
+
+    monkeypatch.setenv("CUTLASS_EDU_RECORD", str(tmp_path))
+    yield forget
+    forget()
+
+
 def made_up_record(sweep, path, count):
-    """What a GPU would record whose times are `TRUTH`'s at 1.7 GHz, with 1% of noise."""
-    noise, entries = np.random.default_rng(0), {}
+    """What a GPU would record whose constants are `TRUE`, at 1.7 GHz and with 1% of noise."""
+    noise, entries, truth = np.random.default_rng(0), {}, FittedModel(**TRUE)
     for name, shape in itertools.islice(draw(5).items(), count):
         configs = sweep.shortlist(shape, H100)
-        work = choose.workload(shape.case.plan(backend=H100).problems)
-        cycles = {str(x): estimate(x, work, H100, TRUTH).cycles for x in configs}
-        seconds = {x: own / 1.7e9 * noise.lognormal(0, 0.01) for x, own in cycles.items()}
-        entries[name] = {"shape": shape._asdict(), "chosen": str(configs[0]), "seconds": seconds}
-        entries[name]["cublas"] = min(seconds.values())
-    values = {"sm_count": H100.sm_count, "wide_cluster_reach": 0.9, "shapes": entries}
-    Recording({"gpu": "made up"}, None, values).save(path)
+        table = KernelTable(configs, BF16, False, H100.sm_count)
+        seconds = truth.estimate(table, table.split_k, fitting.workload_of(shape)).cycles / 1.7e9
+        seconds *= [noise.lognormal(0, 0.01) * 1.2 ** (x.tile == SLOW_TILE) for x in configs]
+        times = dict(zip(map(str, configs), seconds, strict=True))
+        entries[name] = {"shape": shape._asdict(), "cublas": seconds.min(), "seconds": times}
+    Recording({"gpu": "made up"}, None, {"sm_count": H100.sm_count, "shapes": entries}).save(path)
     return path
 
 
-@pytest.mark.slow
-def test_the_fit_finds_known_constants_and_chooses_better_on_other_shapes(sweep, tmp_path):
-    samples, _ = fitting.read([made_up_record(sweep, tmp_path / "sweep.json", 45)])
-    seen, held_out = fitting.split(samples)
-    assert (len(seen), len(held_out)) == (30, 15)
-    assert not any(x in seen for x in held_out)
-    model = fitting.fit(seen, CostModel(wide_cluster_reach=0.9), list(TRUE))
-    assert {name: getattr(model, name) for name in TRUE} == pytest.approx(TRUE, rel=0.1)
+def kept_paces():
+    return {(x, config): pace for x in PRODUCTS for config, pace in fitted_tiles.paces(x).items()}
 
-    model = fitting.admit_tiles(seen, model, most=4)
-    assert 1 <= len(model.tiles) <= 4
-    times = fitting.choices(held_out, model)
-    loss = {name: np.mean(own / times["the best timed"]) - 1 for name, own in times.items()}
-    assert loss["fitted, all tiles"] < 0.02 < loss["before the fit"]
-    assert loss["fitted, admitted tiles"] < loss["before the fit"]
+
+@pytest.mark.slow
+def test_the_fit_finds_known_constants_and_a_slow_kernel(sweep, tmp_path):
+    timings, _ = fitting.read([made_up_record(sweep, tmp_path / "sweep.json", 100)])
+    model = fitting.fit(timings, list(TRUE))
+    assert {name: getattr(model, name) for name in TRUE} == pytest.approx(TRUE, rel=0.15)
+    paces = fitting.fit_paces(timings, model)
+    assert max(paces, key=paces.get)[1].tile == SLOW_TILE
+
+
+@pytest.mark.slow
+def test_the_model_chooses_well_on_shapes_that_it_was_not_fitted_to():
+    assert not {path.name for path in FITTED} & {path.name for path in HELD_OUT}
+    speeds = fitting.speeds(fitting.read(HELD_OUT)[0], fitted_model(), kept_paces())
+    assert statistics.geometric_mean(speeds["chosen over the best timed"]) > 0.97
+    assert statistics.geometric_mean(speeds["chosen over cuBLAS"]) > 1.02
 
 
 @pytest.mark.exhaustive
-def test_the_script_saves_a_model_that_can_be_loaded(sweep, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("CUTLASS_EDU_RECORD", str(tmp_path))
-    fitting.main([str(made_up_record(sweep, tmp_path / "sweep.json", 15)), "--save", "--tiles=2"])
-    printed, model = capsys.readouterr().out, CostModel.recorded()
-    assert "5 shapes held out of a fit to 10" in printed
-    assert model.tiles
-    assert all(f"  {name}\n" in printed for name in model.tiles)
-    assert f"-> {model.from_l2:.4g}\n" in printed
+def test_the_committed_sweeps_give_the_committed_model(tmp_path, own_recordings):
+    constants, paces = vars(fitted_model()), kept_paces()
+    fitting.main([*map(str, FITTED), "--save"])
+    own_recordings()
+    assert (tmp_path / "cost_model.json").exists()
+    assert vars(fitted_model()) == pytest.approx(constants, rel=0.05)
+    assert len(kept_paces().keys() & paces.keys()) > 0.9 * len(paces)
+
+
+def test_the_kernel_that_is_missed_least_is_dropped():
+    large, small = (replace(PLAIN, tile=tile) for tile in ((128, 256, 64), (64, 32, 64)))
+    paces = {
+        ("A @ B.T", config): 1.0 for config in (large, replace(large, tile=(256, 128, 64)), small)
+    }
+    shapes = [RandomShape("", m, 4096, 4096, "A @ B.T") for m in (1, 128, 4224)]
+    kept = fitting.keep_kernels(shapes, H100.sm_count, FittedModel(), paces, most=2)
+    assert [config for _, config in kept] == [large, small]
+
+
+def test_a_record_cannot_judge_a_fit_to_itself(capsys):
+    with pytest.raises(SystemExit):
+        fitting.main([str(FITTED[0]), "--judge", str(FITTED[0])])
+    assert "cannot both be fitted to and judge" in capsys.readouterr().err
+
+
+def test_a_shortlist_starts_with_what_gemm_chooses_and_takes_other_kernels(sweep):
+    for shape in itertools.islice(draw(5).values(), 5):
+        chosen = shape.case.plan(backend=H100).config
+        assert sweep.shortlist(shape, H100)[0] == replace(chosen, clipped=True)
+    other = sweep.kernel_named("hopper_248x64x64_persistent_transposed_clipped")
+    for product in PRODUCTS:  # An MN-major tile cannot be 248 long.
+        shortlist = sweep.shortlist(RandomShape("", 248, 132 * 64, 4096, product), H100, [other])
+        assert (other in shortlist) == (product != "A.T @ B")
 
 
 @pytest.mark.parametrize(
@@ -87,11 +142,6 @@ def test_a_bad_record_is_refused(text, message, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_a_shortlist_starts_with_what_gemm_chooses(sweep):
-    for shape in itertools.islice(draw(5).values(), 5):
-        assert sweep.shortlist(shape, H100)[0] == shape.case.plan(backend=H100).config
-
-
 def test_a_sweep_writes_what_the_fit_reads(sweep, tmp_path, monkeypatch):
     def race(contenders, operands, **_):
         return {name: Timing((1.0 + place,) * 2) for place, name in enumerate(contenders)}
@@ -101,29 +151,71 @@ def test_a_sweep_writes_what_the_fit_reads(sweep, tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "cublas_peer", lambda case: None)
     monkeypatch.setattr(Arrays, "rotation", lambda *_: [])
     shape, path = RandomShape("ragged", 3, 8, 8, "A @ B.T"), tmp_path / "sweep.json"
-    configs = [shape.case.plan(backend=H100).config, FITTED_TILES["hopper_64x32x64_clipped"]]
-    assert sweep.sweep(dict.fromkeys("ab", (shape, configs)), H100, 5, seconds=0, path=path)
-    (sample,), record = fitting.read([path])
+    assert sweep.sweep(dict.fromkeys("ab", (shape, [PLAIN, TRANSPOSED])), H100, 5, 0, path)
+    (timings,), record = fitting.read([path])
     assert list(record.values["shapes"]) == ["a"]  # The time was up after one.
-    assert (sample.seconds, sample.cublas) == ({configs[0]: 1, configs[1]: 2}, 3)
+    assert timings.table.configs == [PLAIN, TRANSPOSED]
+    assert (timings.seconds.tolist(), timings.cublas.tolist()) == ([1, 2], [3])
 
 
-def test_gemm_considers_the_tiles_that_its_model_admits(monkeypatch):
-    case = RandomShape("forward", 195, 3584, 5120, "A @ B").case  # The benchmark's worst shape.
-    assert tile_name(case.plan(backend=H100).config) not in FITTED_TILES
-    monkeypatch.setattr(choose, "MODEL", replace(TRUTH, tiles=tuple(FITTED_TILES)))
-    forget_plans()
-    try:
-        assert tile_name(case.plan(backend=H100).config) in FITTED_TILES
-    finally:
-        forget_plans()
+def test_each_row_of_a_table_is_estimated_as_it_would_be_alone():
+    problems = RandomShape("ragged", 520, 1000, 4000, "A @ B").case.plan(backend=H100).problems
+    configs, work = candidates.candidates(problems, H100, 3), choose.workload(problems)
+    configs += [
+        *candidates.candidates(problems, H100),
+        replace(configs[0], schedule="split_k_serial"),
+    ]
+    configs += candidates.candidates(problems, H100, "stream")
+    alone = [estimate(config, work, H100) for config in configs]
+    np.testing.assert_allclose(np.transpose(estimate_each(configs, work, H100)), alone)
+
+
+@pytest.mark.parametrize(
+    ("changes", "keywords", "expected"),
+    [
+        ({}, {}, PAIR),
+        ({"k": 8192}, {}, replace(SPLIT, split_k=32)),
+        ({"k": 8192}, {"split_k": 1}, PAIR),
+        ({}, {"sm_count": 1}, TRANSPOSED),
+        ({"bias": True}, {"sm_count": 1}, TRANSPOSED),
+        ({"c": Matrix(BF16), "beta": 1}, {"sm_count": 1}, PLAIN),
+        ({"d": Matrix(F32)}, {"sm_count": 1}, PLAIN),
+        ({"n": 100}, {"sm_count": 1}, PLAIN),
+        ({"m": 128}, {}, replace(PAIR, clipped=False)),
+        ({"m": 5, "d": Matrix(F32)}, {"sm_count": 1}, replace(PLAIN, clipped=False)),
+        ({"m": 33, "d": Matrix(F32)}, {"sm_count": 1}, PLAIN),
+        ({}, {"split_k": 2}, None),
+        ({"b": Matrix(BF16)}, {}, None),
+        ({"a": Matrix(E4M3), "b": Matrix(E4M3, "column")}, {}, None),
+    ],
+)
+def test_a_problem_gets_the_fitted_kernels_that_suit_it(
+    changes, keywords, expected, tmp_path, own_recordings
+):
+    paces = {PLAIN: 1, SPLIT: 1, TRANSPOSED: 0.7, PAIR: 0.5}
+    values = fitting.stored(FittedModel(), {("A @ B.T", config): x for config, x in paces.items()})
+    recorded.Recording({"gpu": "made up"}, None, values).save(tmp_path / "cost_model.json")
+    own_recordings()
+    case = replace(RandomShape("ragged", 120, 128, 64, "A @ B.T").case, **changes)
+    backend = replace(H100, sm_count=keywords.get("sm_count", H100.sm_count))
+    config = case.plan(backend=backend, split_k=keywords.get("split_k")).config
+    assert config == expected if expected else not config.clipped
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("product", ["A @ B.T", "A @ B", "A.T @ B"])
-def test_every_fitted_candidate_can_be_planned(product):
-    case = RandomShape("ragged", 1000, 1000, 4000, product).case
-    configs = list(candidates(case.plan(backend=H100).problems, H100, fitted=list(FITTED_TILES)))
-    assert len({tile_name(config) for config in configs} & set(FITTED_TILES)) > 25
-    for config in configs:
+@pytest.mark.parametrize("product", PRODUCTS)
+@pytest.mark.parametrize("changes", [{}, {"d": Matrix(F32)}, {"a": Matrix(BF16, "column")}])
+def test_every_fitted_kernel_can_be_planned(product, changes):
+    case = replace(RandomShape("ragged", 200, 296, 4000, product).case, **changes)
+    for config in candidates.candidates(case.plan(backend=H100).problems, H100):
         assert case.plan(config=config, backend=H100).config == config
+
+
+@pytest.mark.gpu
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("product", "config"), kept_paces(), ids=str)
+def test_every_fitted_kernel_is_right(product, config):
+    case = RandomShape("ragged", 2184, 1560, 1000, product).case
+    config = replace(config, split_k=1 if config.schedule == "persistent" else 3)
+    trial = Trial(case, arrays_for(resolve_backend("gpu"), 0))
+    assert trial.check(case.gemm(config=config, backend="gpu")).fault is None
