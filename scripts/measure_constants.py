@@ -4,12 +4,13 @@
     python scripts/measure_constants.py --listing  # anywhere: the opcodes of each timed loop
 
 Most microbenchmarks are the body of one kernel, `clocked`, which reads the SM's cycle counter
-before and after. Those of the caches' latencies and rates are lesson 02's.
+before and after. Those of the caches' latencies and of DRAM's rate are lesson 02's.
 """
 
 import argparse
 import datetime
 import json
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,11 +29,14 @@ from cutlass_edu.sim.estimating import constants, sass
 from cutlass_edu.thread import Fragment, device_function, rolled, unrolled
 
 SMS = 132
+REST_SECONDS = 0.2  # so that one microbenchmark's heat does not lower the next one's clock
 TRIPS, UNROLL = 512, 32
 COUNT = TRIPS * UNROLL  # of the instruction that is measured, in each thread
 CHAINS = 8  # independent of one another, so that no latency shows
 WORDS = 2**21  # 8 MiB, which stays in L2
+LONG = 256  # a loop of so many instructions, beside which its own three do not count
 BOX_ROWS = 256
+FEED_BOXES, FEED_BYTES = 20, 128 * 128  # for each trip round the loop of wgmma
 SHARED_BYTES = 160 * 1024  # which also keeps a second block off the SM
 MMA = arch.Mma((16, 8, 16), F16, F16)
 
@@ -98,24 +102,77 @@ def mma_chains(chains: int) -> Any:
 
 
 @device_function
-def wgmmas(data: np.ndarray) -> Any:
-    """m64n256k16 on random numbers, which draw far more power than zeros."""
-    smem, acc = arch.shared_buffer(320 * 32, uint32), Fragment(128, F32)  # 64 rows of A, 256 of B
+def fed_mmas(data: np.ndarray) -> Any:
+    """A warp tile of 64 x 64: eight ``ldmatrix`` for every 32 ``mma.sync``, one step ahead."""
+    smem, acc = arch.shared_buffer(8192, uint32), Fragment((4, 8, 4), F32)
+    fragments, t = Fragment((2, 8, 8), F16), cuda.threadIdx.x  # (step, A's four then B's, value)
     for i in unrolled(smem.size // 256):
-        smem[256 * i + cuda.threadIdx.x] = data[256 * i + cuda.threadIdx.x]
-    arch.async_proxy_fence()
+        smem[256 * i + t] = data[256 * i + t]
     cuda.syncthreads()
-    a = arch.matrix_descriptor(arch.shared_address(smem, 0), 0, 1024, 128)
-    b = arch.matrix_descriptor(arch.shared_address(smem, 64 * 32), 0, 1024, 128)
     acc.fill(0)
-    arch.wgmma_fence(acc)
-    for _ in rolled(0, TRIPS // 2):
-        for i in unrolled(UNROLL):
-            arch.wgmma(acc, a + 2 * (i % 4), b + 2 * (i % 4), True, F16, F16)
-        arch.wgmma_commit()
-        arch.wgmma_wait(1)
-    arch.wgmma_wait(0, acc)
-    return acc[0]
+    fragments.fill(0)
+    for trip in rolled(0, TRIPS // 2):
+        first = 4 * (t % 32) + 2048 * (trip & 3)
+        for step in unrolled(2):
+            for i in unrolled(8):
+                arch.ldmatrix(fragments[1 - step, i], smem, first + 128 * (8 * step + i))
+            b = fragments[step].reshape(16, 4)
+            for i in unrolled(4):
+                for j in unrolled(8):
+                    MMA(acc[i, j], fragments[step, i], b[8 + j])
+    total = acc[0, 0, 0]
+    for i in unrolled(4):
+        for j in unrolled(8):
+            total += acc[i, j, 1]
+    return total
+
+
+def wgmmas(boxes: int) -> Any:
+    """m64n256k16 in two warpgroups, while a ninth warp loads so many boxes in each trip.
+
+    The operands are random numbers, which draw far more power than zeros.
+    """
+
+    @device_function
+    def body(data: Any) -> Any:
+        (words, tensor_map), t = data, cuda.threadIdx.x
+        smem, acc = arch.shared_buffer(320 * 32, uint32), Fragment(128, F32)  # A's rows, then B's
+        ring = arch.shared_buffer((4, FEED_BYTES), np.uint8, offset=48 * 1024)
+        full = arch.shared_buffer(1, np.uint64, offset=47 * 1024)
+        if t < 256:
+            for i in unrolled(smem.size // 256):
+                smem[256 * i + t] = words[256 * i + t]
+        elif t == 256:
+            arch.mbarrier_init(full, 0, 1)
+            arch.mbarrier_init_fence()
+        arch.async_proxy_fence()
+        cuda.syncthreads()
+        acc.fill(0)
+        if arch.warp_uniform(t // 32) < 8:
+            a = arch.matrix_descriptor(arch.shared_address(smem, 0), 0, 1024, 128)
+            b = arch.matrix_descriptor(arch.shared_address(smem, 64 * 32), 0, 1024, 128)
+            arch.wgmma_fence(acc)
+            for _ in rolled(0, TRIPS // 8):
+                arch.named_barrier_sync(1, 288)  # keeps the loads in step with the products
+                for i in unrolled(UNROLL):
+                    arch.wgmma(acc, a + 2 * (i % 4), b + 2 * (i % 4), True, F16, F16)
+                arch.wgmma_commit()
+                arch.wgmma_wait(1)
+            arch.wgmma_wait(0, acc)
+            return acc[0]
+        for trip in rolled(0, TRIPS // 8):
+            arch.named_barrier_sync(1, 288)
+            if t == 256:
+                arch.mbarrier_arrive_expect_tx(full, 0, boxes * FEED_BYTES)
+                for i in unrolled(boxes):
+                    box = (boxes * trip + i + 31 * (cuda.blockIdx.x % 12)) & 511
+                    corner = int32(box // 8 * 128), int32(box % 8 * 32)
+                    arch.tma_load(ring, (i % 4, 0), tensor_map, corner, full, 0)
+                arch.mbarrier_wait(full, 0, trip & 1)
+            cuda.syncwarp()
+        return acc[0]
+
+    return body
 
 
 @device_function
@@ -175,13 +232,35 @@ def stores(data: np.ndarray) -> Any:
     return 0
 
 
+def scattered(is_store: bool) -> Any:
+    """A body in which each lane loads or stores one word, in a line of its own that is in L2."""
+
+    @device_function
+    def body(data: np.ndarray) -> Any:
+        value, total = Fragment(1, uint32), uint32(0)
+        value.fill(0)
+        for trip in rolled(0, TRIPS // UNROLL):
+            first = 8 * (1061 * cuda.grid(1) + 4099 * trip) & (WORDS // 2 - 1)
+            for i in unrolled(UNROLL):
+                if is_store:
+                    arch.global_store(data, first + i * (WORDS // 2 // UNROLL), value)
+                else:
+                    arch.global_load(
+                        value, data, first + i * (WORDS // 2 // UNROLL), cache="global"
+                    )
+                    total = uint32(total ^ value[0])
+        return total
+
+    return body
+
+
 @device_function
 def atomics(data: np.ndarray) -> Any:
-    """A histogram of random keys, in 256 bins, which are 8 lines."""
-    key = data[256 + cuda.grid(1)]
-    for trip in rolled(0, 4):
-        for i in unrolled(UNROLL):
-            cuda.atomic.add(data, (key + 11 * trip + 37 * i) & 255, 1)
+    """Every lane adds to one word. The compiler cannot know that, or it would add them up first."""
+    at = int32(data[256 + cuda.grid(1)] == 1)
+    for _ in rolled(0, 4):
+        for _ in unrolled(UNROLL):
+            cuda.atomic.add(data, at, 1)
     return 0
 
 
@@ -189,8 +268,8 @@ def tma_loads(together: int, nbytes: int) -> Any:
     """A body that starts so many copies of a box, waits for them, and does so again."""
 
     @device_function
-    def body(tensor_map: Any) -> Any:
-        full = arch.shared_buffer(1, np.uint64)
+    def body(data: Any) -> Any:
+        tensor_map, full = data[1], arch.shared_buffer(1, np.uint64)
         smem = arch.shared_buffer((together, 16 * BOX_ROWS), np.uint8, 1024)
         if arch.elect_one():
             arch.mbarrier_init(full, 0, 1)
@@ -205,6 +284,29 @@ def tma_loads(together: int, nbytes: int) -> Any:
     return body
 
 
+@device_function
+def tile_loads(data: Any) -> Any:
+    """Boxes from L2, eight in flight. As in a GEMM, a row or a column of blocks shares each."""
+    tensor_map, full = data[1], arch.shared_buffer(2, np.uint64)
+    ring = arch.shared_buffer((2, 4, FEED_BYTES), np.uint8, 1024)
+    panels = cuda.blockIdx.x // 12, 12 + cuda.blockIdx.x % 12
+    if arch.elect_one():
+        for stage in unrolled(2):
+            arch.mbarrier_init(full, stage, 1)
+        arch.mbarrier_init_fence()
+        for trip in rolled(0, TRIPS + 2):
+            stage = trip & 1
+            if trip >= 2:
+                arch.mbarrier_wait(full, stage, (trip // 2 - 1) & 1)
+            if trip < TRIPS:
+                arch.mbarrier_arrive_expect_tx(full, stage, 4 * FEED_BYTES)
+                for i in unrolled(4):
+                    box = 16 * panels[i % 2] + (2 * trip + i // 2) % 16
+                    corner = int32(box // 8 * 128), int32(box % 8 * 32)
+                    arch.tma_load(ring, (stage, i, 0), tensor_map, corner, full, stage)
+    return 0
+
+
 class Microbenchmark(NamedTuple):
     """A body, its launch, and the `opcode` of which its timed loop must have `count`."""
 
@@ -213,7 +315,7 @@ class Microbenchmark(NamedTuple):
     threads: int
     blocks: int = 1
     dtype: Any = np.uint32
-    box_rows: int = 0  # If not 0, the body is given a tensor map with boxes of 16-byte rows.
+    box: tuple[int, int] | None = None  # If there is one, the body is also given a tensor map.
     count: int = UNROLL
 
     def launch(self, place: Callable[[np.ndarray], Any]) -> Launch:
@@ -221,9 +323,9 @@ class Microbenchmark(NamedTuple):
         normal = np.random.default_rng(0).standard_normal(2 * WORDS).astype(np.float16)
         is_bits = self.dtype is np.uint32
         values = normal.view(np.uint32) if is_bits else normal[:WORDS].astype(self.dtype)
-        data = place(values.reshape(-1, 256) if self.box_rows else values)
-        if self.box_rows:
-            data = TensorMap(data, (self.box_rows, 4), swizzle=0)
+        data = place(values)
+        if self.box:
+            data = data, TensorMap(place(values.reshape(-1, 256)), self.box, swizzle=0)
         sink, cycles = np.zeros(self.blocks * self.threads), np.zeros(self.blocks, np.uint32)
         args = self.body, data, place(sink), place(cycles)
         return Launch(clocked, self.blocks, self.threads, args, SHARED_BYTES)
@@ -241,8 +343,10 @@ fp64 = device_function(lambda x, y: arch.fma_f64(x, y, y))
 special = device_function(lambda x, _: arch.ex2_approx(x))
 
 MICROBENCHMARKS = {
-    "fp32": Microbenchmark(chains_of(fp32, F32), "FFMA", 1024, SMS, np.float32),
-    "integer": Microbenchmark(chains_of(rotate, uint32), "SHF", 1024),
+    "fp32": Microbenchmark(
+        chains_of(fp32, F32, unroll=LONG), "FFMA", 1024, dtype=np.float32, count=LONG
+    ),
+    "integer": Microbenchmark(chains_of(rotate, uint32, unroll=LONG), "SHF", 1024, count=LONG),
     "fp64": Microbenchmark(chains_of(fp64, F64), "DFMA", 1024, dtype=np.float64),
     "special": Microbenchmark(chains_of(special, F32), "MUFU", 1024, dtype=np.float32),
     "fp32 latency": Microbenchmark(chains_of(fp32, F32, 1), "FFMA", 32, dtype=np.float32),
@@ -250,17 +354,22 @@ MICROBENCHMARKS = {
     "special latency": Microbenchmark(chains_of(special, F32, 1), "MUFU", 32, dtype=np.float32),
     "branch": Microbenchmark(chains_of(fp32, F32, 1, 1), "FFMA", 32, dtype=np.float32, count=1),
     "mma rate": Microbenchmark(mma_chains(CHAINS), "HMMA", 512),
+    "mma, fed": Microbenchmark(fed_mmas, "HMMA", 256, SMS, count=2 * UNROLL),
     "mma latency": Microbenchmark(mma_chains(1), "HMMA", 32),
-    "wgmma": Microbenchmark(wgmmas, "HGMMA", 256, SMS),
+    "wgmma": Microbenchmark(wgmmas(0), "HGMMA", 288, SMS, box=(128, 32)),
+    "wgmma, fed": Microbenchmark(wgmmas(FEED_BOXES), "HGMMA", 288, SMS, box=(128, 32)),
     "barrier": Microbenchmark(barriers, "BAR", 256),
     "shared latency": Microbenchmark(shared_links, "LDS", 1),
     # A stride of 33 words puts each lane in a line and a bank of its own.
     "l1 lines": Microbenchmark(loads(1, 33, 33, 4096, "always"), "LDG", 1024),
     "sm loads": Microbenchmark(loads(4, 4, 4096, WORDS // 2, "global"), "LDG", 1024),
     "stores": Microbenchmark(stores, "STG", 1024, SMS),
-    "atomics": Microbenchmark(atomics, "REDG", 1024, SMS),
-    "tma latency": Microbenchmark(tma_loads(1, 16), "UTMALDG", 32, box_rows=1, count=1),
-    "tma rows": Microbenchmark(tma_loads(UNROLL, 16 * BOX_ROWS), "UTMALDG", 32, box_rows=BOX_ROWS),
+    "scattered loads": Microbenchmark(scattered(False), "LDG", 1024, SMS),
+    "scattered stores": Microbenchmark(scattered(True), "STG", 1024, SMS),
+    "atomics": Microbenchmark(atomics, "REDG", 128, SMS),
+    "tile loads": Microbenchmark(tile_loads, "UTMALDG", 32, SMS, box=(128, 32), count=4),
+    "tma latency": Microbenchmark(tma_loads(1, 16), "UTMALDG", 32, box=(1, 4), count=1),
+    "tma rows": Microbenchmark(tma_loads(UNROLL, 16 * BOX_ROWS), "UTMALDG", 32, box=(BOX_ROWS, 4)),
 }
 
 
@@ -273,6 +382,7 @@ class Reading(NamedTuple):
 
 def seconds_of(launch: Launch, gpu: Backend) -> float:
     """The time of one launch among many."""
+    time.sleep(REST_SECONDS)
     return timing.race({"it": launch.bind(gpu)})["it"].seconds
 
 
@@ -297,10 +407,14 @@ def constants_from(readings: dict[str, Reading], levels: Any) -> constants.Const
     launch = readings["one block"].seconds
     cycles = {name: reading.cycles for name, reading in readings.items()}
     seconds = {name: reading.seconds - launch for name, reading in readings.items()}
-    hertz = cycles["fp32"] / seconds["fp32"]
+    clocks = {name: cycles[name] / seconds[name] for name in MICROBENCHMARKS}
+    hertz, fed = clocks["special"], FEED_BOXES * FEED_BYTES * (TRIPS // 8) / cycles["wgmma, fed"]
+    multiply_adds = 2 * (64 * 256 * 16) * (COUNT // 8) / cycles["wgmma"]
     return constants.Constants(
         clock_hertz=hertz,
-        tensor_clock_hertz=cycles["wgmma"] / seconds["wgmma"],
+        mma_clock_hertz=clocks["mma rate"],
+        tensor_clock_hertz=clocks["wgmma"],
+        hertz_per_l2_byte=(clocks["wgmma"] - clocks["wgmma, fed"]) / fed,
         launch_seconds=launch,
         block_start_cycles=hertz * seconds["blocks in turn"] / TRIPS,
         block_interval_cycles=hertz * seconds["blocks together"] / TRIPS,
@@ -313,8 +427,9 @@ def constants_from(readings: dict[str, Reading], levels: Any) -> constants.Const
         fp64_cycles=cycles["fp64 latency"] / COUNT,
         special_cycles=cycles["special latency"] / COUNT,
         branch_cycles=(cycles["branch"] - cycles["fp32 latency"]) / COUNT,
-        wgmma_multiply_adds=2 * (64 * 256 * 16) * (COUNT // 2) / cycles["wgmma"],
-        mma_multiply_adds=16 * (16 * 8 * 16) * COUNT / cycles["mma rate"],
+        wgmma_multiply_adds=multiply_adds,
+        mma_extra_cycles=cycles["mma rate"] / COUNT / 4 - 4 * (16 * 8 * 16) / multiply_adds,
+        ldmatrix_cycles=(cycles["mma, fed"] / 2 - cycles["mma rate"] / 4) / (8 * TRIPS),
         mma_cycles=cycles["mma latency"] / COUNT,
         shared_cycles=cycles["shared latency"] / COUNT,
         l1_cycles=levels["L1"]["cycles"],
@@ -324,10 +439,12 @@ def constants_from(readings: dict[str, Reading], levels: Any) -> constants.Const
         tma_extra_cycles=cycles["tma latency"] / TRIPS - levels["L2"]["cycles"],
         tma_rows=BOX_ROWS * (COUNT - TRIPS) / (cycles["tma rows"] - cycles["tma latency"]),
         sm_load_bytes=16 * 1024 * COUNT / cycles["sm loads"],
-        l2_load_bytes_per_second=1e9 * levels["L2"]["GB/s"],
+        l2_load_bytes_per_second=SMS * TRIPS * 4 * FEED_BYTES / seconds["tile loads"],
         l2_store_bytes_per_second=32 * SMS * 1024 * TRIPS / seconds["stores"],
+        l2_loads_per_second=SMS * 1024 * TRIPS / seconds["scattered loads"],
+        l2_stores_per_second=SMS * 1024 * TRIPS / seconds["scattered stores"],
         dram_bytes_per_second=1e9 * levels["DRAM"]["GB/s"],
-        atomic_cycles=8 * hertz * seconds["atomics"] / (SMS * 1024 * 4 * UNROLL),
+        atomic_cycles=hertz * seconds["atomics"] / (SMS * 128 * 4 * UNROLL),
     )
 
 
@@ -342,7 +459,10 @@ def main() -> None:
     gpu = resolve_backend("gpu")
     if (gpu.sm, gpu.sm_count) != (90, SMS) or "H100" not in gpu.name:
         raise SystemExit(f"the constants are those of an H100 with {SMS} SMs, not of the {gpu}")
-    before, after = constants.load(), constants_from(take_readings(gpu), lesson_02._measure(gpu))
+    readings = take_readings(gpu)
+    for name, (cycles, seconds) in readings.items():
+        print(f"{name:28} {cycles:10.0f} cycles {1e6 * seconds:10.2f} µs")
+    before, after = constants.load(), constants_from(readings, lesson_02._measure(gpu))
     source = f"scripts/measure_constants.py, on {datetime.date.today()}"
     entries = {}
     for name, value in vars(after).items():

@@ -70,7 +70,7 @@ MIXED = KEY * FACTOR % 2**64 >> 40
         (lambda x, y: ~(cuda.grid(1) < cuda.blockDim.x), np.int32(0), np.int32(0), 0),
         (lambda x, y: divmod(x, y)[1], np.int32(7), np.int32(0), 0),
         (lambda x, y: numba.int32(x), np.float16(2.75), np.int32(0), 3),
-        (lambda x, y: numba.uint8(x), np.float32(300), np.int32(0), 44),
+        (lambda x, y: numba.uint8(x), np.float32(300), np.int32(0), 300),
         (lambda x, y: math.sqrt(x), np.int8(2), np.int32(0), math.sqrt(2)),
         (lambda x, y: cuda.float32x2(x, y).x, np.float64(0.1), np.float64(0), np.float32(0.1)),
     ],

@@ -59,8 +59,6 @@ def test_values_are_the_gpus(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_values_are_those_recorded_on_an_h100(seed):
-    if not RECORDING.exists():
-        pytest.skip("not recorded: run `python scripts/record_simulator.py random` on an H100")
     program, recording = Program(seed), np.load(RECORDING)
     texts = [line.text for line in program.lines]
     assert recording[f"{seed}/lines"].tolist() == texts, "the kernels have changed: record again"

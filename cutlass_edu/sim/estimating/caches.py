@@ -10,16 +10,17 @@ import numpy as np
 from cutlass_edu.hardware import WARP_SIZE, Dim3
 from cutlass_edu.sim.checking import records
 from cutlass_edu.sim.checking.counts import SECTOR_BYTES
-from cutlass_edu.sim.checking.records import Operation
 from cutlass_edu.sim.estimating.constants import Constants
 from cutlass_edu.sim.estimating.events import Kind, Unit
-from cutlass_edu.sim.estimating.lanes import ABSENT, addresses_in, distinct
+from cutlass_edu.sim.estimating.lanes import ABSENT, addresses_in, count_distinct, distinct
 from cutlass_edu.sim.estimating.sampling import Sampler
 from cutlass_edu.sim.estimating.steps import BOXES, LINE_BYTES, Role, Step
 
 L1_AND_SHARED_BYTES = 256 * 1024
 DRAM_READ_BYTES = 64
 """L2 fetches sectors from DRAM in pairs."""
+SLICE_BYTES = 512
+"""About so many bytes in a row are in one slice of L2, which does one atomic at a time."""
 
 _LOADS = (Kind.LOAD, Kind.CP_ASYNC, Kind.TMA_LOAD)
 
@@ -71,6 +72,25 @@ def filter_through_l1(role: Role, capacity: float) -> None:
     misses = np.bincount(asking[is_miss], minlength=len(positions))
     for position, count in zip(positions, misses.tolist(), strict=True):
         steps[position].work[Unit.L2_LOADS] = count * SECTOR_BYTES / len(role.warps)
+
+
+def price_requests(role: Role, gpu: Constants) -> None:
+    """Charge for L2's requests, one for each line, where they take longer than their bytes."""
+    if not role.addresses:
+        return
+    addresses = np.stack([each[0] for each in role.addresses.values()])
+    words, sectors, lines = (count_distinct(addresses // n) for n in (4, SECTOR_BYTES, LINE_BYTES))
+    bytes_per_request = SECTOR_BYTES * sectors / lines
+    least = {
+        Unit.L2_LOADS: gpu.l2_load_bytes_per_second / gpu.l2_loads_per_second,
+        Unit.L2_STORES: gpu.l2_store_bytes_per_second / gpu.l2_stores_per_second,
+    }
+    for row, position in enumerate(role.addresses):
+        step = role.steps[position]
+        for unit in least.keys() & step.work.keys():
+            step.work[unit] *= max(least[unit] / float(bytes_per_request[row]), 1)
+        if step.kind is Kind.ATOMIC:  # L2 updates a sector at once, but each word only once.
+            step.work[Unit.ATOMICS] = float(sectors[row] + step.lanes - words[row])
 
 
 def _footprints(role: Role, sampler: Sampler) -> Iterator[tuple[_Stream, Step, float]]:
@@ -168,9 +188,8 @@ def share_out_dram(
             # Blocks that share a line ask for it at about the same time, so all of them wait.
             from_dram = min(traffic / every_wave, 1) * (nbytes > 0)
             step.latency = _latency(step, from_dram, gpu)
-        elif step.operands[0] is Operation.ATOMIC:
-            lines = math.ceil(by_a_wave[stream] / LINE_BYTES)
-            step.work[Unit.ATOMICS] = step.lanes / lines
+        elif step.kind is Kind.ATOMIC:
+            step.work[Unit.ATOMICS] /= math.ceil(by_a_wave[stream] / SLICE_BYTES)
 
 
 def _latency(step: Step, from_dram: float, gpu: Constants) -> float:

@@ -16,7 +16,9 @@ class Constants:
     """Rates are for one SM in one cycle, unless they are per second: those are the whole GPU's."""
 
     clock_hertz: float
-    tensor_clock_hertz: float  # with the tensor cores always busy, which reaches the power limit
+    mma_clock_hertz: float  # the most that it is while any tensor core is in use
+    tensor_clock_hertz: float  # with them all always busy, which reaches the power limit
+    hertz_per_l2_byte: float  # how much further it falls, for each byte an SM loads in a cycle
     launch_seconds: float
     block_start_cycles: float  # from the end of one block to the first instruction of the next
     block_interval_cycles: float  # the least time between the starts of two blocks on an SM
@@ -31,7 +33,8 @@ class Constants:
     special_cycles: float
     branch_cycles: float
     wgmma_multiply_adds: float  # of 16-bit operands
-    mma_multiply_adds: float
+    mma_extra_cycles: float  # for which mma.sync keeps a tensor core, beyond its multiply-adds
+    ldmatrix_cycles: float  # for which a tensor core waits while ldmatrix fills four registers
     mma_cycles: float
 
     shared_cycles: float
@@ -42,10 +45,12 @@ class Constants:
     tma_extra_cycles: float
     tma_rows: float
     sm_load_bytes: float  # from L2
-    l2_load_bytes_per_second: float
+    l2_load_bytes_per_second: float  # when several SMs want each line
     l2_store_bytes_per_second: float  # counted in whole sectors
+    l2_loads_per_second: float  # of lines, however little of each is wanted
+    l2_stores_per_second: float
     dram_bytes_per_second: float
-    atomic_cycles: float  # between two atomics on one line of global memory
+    atomic_cycles: float  # between two atomics on one word of global memory
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from cutlass_edu.sim import launch, source
 from cutlass_edu.sim.errors import ranges
 from cutlass_edu.sim.estimating import caches, constants, machine_code, sampling, waves
 from cutlass_edu.sim.estimating.constants import Constants
-from cutlass_edu.sim.estimating.events import Unit
+from cutlass_edu.sim.estimating.events import Kind, Unit
 from cutlass_edu.sim.estimating.last_block import make_last
 from cutlass_edu.sim.estimating.pacing import Pace
 from cutlass_edu.sim.estimating.replay import Replay, Stretch, cycles_per_amount
@@ -96,17 +96,16 @@ def estimate(
         sites, notes = source.all_sites(), _notes(sampler, code)
 
     pace = (code and machine_code.correct(roles, sites, code.sass, gpu)) or _PACE
-    # Each replay tells the next how busy L2 is, and the tensor cores, which lower the clock. After
-    # the first wave SMs are out of step, so each gets the L2 bandwidth that others leave unused.
-    tensor_load, l2_crowding = 0.0, 1.0
+    # Each replay tells the next the clock, and how busy L2 is. After the first wave SMs are out of
+    # step, so each gets the L2 bandwidth that others leave unused.
+    hertz, l2_crowding = gpu.clock_hertz, dict.fromkeys((Unit.L2_LOADS, Unit.L2_STORES), 1.0)
     for _ in range(_REPLAYS):
-        hertz = gpu.clock_hertz - tensor_load * (gpu.clock_hertz - gpu.tensor_clock_hertz)
         prices = cycles_per_amount(gpu, hertz, min(geometry.grid.size, geometry.gpu.sm_count))
         replay = Replay(roles, prices, pace, l2_crowding, gpu)
         cycles, busy = _cycles_of_an_sm(replay, geometry, resident, mean_work, gpu)
-        tensor_load = _tensor_load(roles, geometry, cycles, gpu)
+        hertz = _clock(roles, mean_work * geometry.grid.size / geometry.gpu.sm_count / cycles, gpu)
         if geometry.grid.size > resident * geometry.gpu.sm_count:
-            l2_crowding = busy.get(Unit.L2_LOADS, 0) / cycles
+            l2_crowding = {unit: busy.get(unit, 0) / cycles for unit in l2_crowding}
 
     seconds = gpu.launch_seconds + cycles / hertz
     units = sorted(busy, key=busy.__getitem__, reverse=True)
@@ -141,6 +140,7 @@ def _share_the_gpu(
     l1_bytes = caches.L1_AND_SHARED_BYTES / on_an_sm - geometry.shared_bytes - static_bytes
     for role in roles:
         caches.filter_through_l1(role, l1_bytes * len(role.warps) * WARP_SIZE / geometry.block.size)
+        caches.price_requests(role, gpu)
     caches.share_out_dram(roles, sampler, block, wave, gpu)
     return resident
 
@@ -172,16 +172,19 @@ def _cycles_of_an_sm(
     return cycles, {unit: blocks * each for unit, each in busy.items()}
 
 
-def _tensor_load(roles: list[Role], geometry: Geometry, cycles: float, gpu: Constants) -> float:
-    """The share of the whole GPU's peak rate at which the tensor cores multiply."""
-    multiply_adds = sum(
-        step.weight * len(role.warps) * step.operands[0]
-        for role in roles
-        for step in role.steps
-        if Unit.TENSOR in step.work
-    )
-    peak = gpu.wgmma_multiply_adds * geometry.gpu.sm_count * cycles
-    return min(float(multiply_adds * geometry.grid.size / peak), 1)
+def _clock(roles: list[Role], blocks_per_cycle: float, gpu: Constants) -> float:
+    """The clock, which tensor cores lower, and then so does the power that loads from L2 draw."""
+    multiply_adds = l2_bytes = 0.0  # of the mean SM, in a cycle
+    for role in roles:
+        for step in role.steps:
+            rate = step.weight * len(role.warps) * blocks_per_cycle
+            multiply_adds += rate * step.operands[0] if step.kind in (Kind.MMA, Kind.WGMMA) else 0
+            l2_bytes += rate * step.work.get(Unit.L2_LOADS, 0)
+    if not multiply_adds:
+        return gpu.clock_hertz
+    load = min(multiply_adds / gpu.wgmma_multiply_adds, 1)
+    fall = load * (gpu.clock_hertz - gpu.tensor_clock_hertz) + l2_bytes * gpu.hertz_per_l2_byte
+    return min(gpu.clock_hertz - fall, gpu.mma_clock_hertz)
 
 
 def _blame(

@@ -108,10 +108,10 @@ class Replay:
         roles: list[Role],
         prices: dict[Unit, float],
         pace: Pace,
-        l2_crowding: float,
+        l2_crowding: dict[Unit, float],
         gpu: Constants,
     ) -> None:
-        """`l2_crowding` is the share of the busy SMs that load from L2 when this one does."""
+        """`l2_crowding` is the share of the busy SMs that use each side of L2 when this one does."""
         self._l2_crowding = l2_crowding
         self._prices, self._pace, self._gpu = prices, pace, gpu
         self._quarters = min(SCHEDULERS, sum(len(role.warps) for role in roles))
@@ -188,9 +188,9 @@ class Replay:
                 continue  # L2 writes lines back later, and nobody waits for that.
             if unit in _IN_EACH_QUARTER:
                 cycles *= SCHEDULERS / self._quarters
-            elif unit is Unit.L2_LOADS:
+            elif unit in self._l2_crowding:
                 fewest = amount * warps.count / self._gpu.sm_load_bytes
-                cycles = max(cycles * self._l2_crowding, fewest)
+                cycles = max(cycles * self._l2_crowding[unit], fewest)
             self._free[unit] = start + cycles
             first, last = max(first, start + cycles / warps.count), max(last, start + cycles)
         return first, last

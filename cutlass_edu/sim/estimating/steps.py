@@ -14,7 +14,7 @@ from cutlass_edu.hardware import WARP_SIZE
 from cutlass_edu.sim.checking import records
 from cutlass_edu.sim.checking.counts import BANK_BYTES, BANKS, SECTOR_BYTES, wavefronts
 from cutlass_edu.sim.checking.records import Operation
-from cutlass_edu.sim.estimating.constants import Constants
+from cutlass_edu.sim.estimating.constants import SCHEDULERS, Constants
 from cutlass_edu.sim.estimating.events import Event, Kind, Unit
 from cutlass_edu.sim.estimating.lanes import (
     ABSENT,
@@ -144,6 +144,10 @@ def _role(
             role.steps.append(_step_of_event(event, weight, int(lanes[row]), gpu))
         elif example:
             step = _step_of_access(example, weight, int(lanes[row]), cycles[row], sectors[row])
+            if step.operands[0] is Operation.LDMATRIX:
+                step.work[Unit.TENSOR] = (
+                    _as_multiply_adds(gpu.ldmatrix_cycles, gpu) * step.lanes / WARP_SIZE
+                )
             if not records.is_shared(example):
                 moved = addresses[row] + shifts[row, :, None]
                 role.addresses[len(role.steps)] = np.where(addresses[row] < 0, ABSENT, moved)
@@ -169,6 +173,11 @@ def _step_of_access(record: int, weight: float, lanes: int, cycles: float, secto
     return Step(kind, records.site_of(record), operands, weight, lanes, work)
 
 
+def _as_multiply_adds(cycles: float, gpu: Constants) -> float:
+    """What one tensor core could have done in some cycles."""
+    return cycles * gpu.wgmma_multiply_adds / SCHEDULERS
+
+
 def _step_of_event(event: Event, weight: float, lanes: int, gpu: Constants) -> Step:
     work: dict[Unit, float] = {Unit.ISSUE: 1}
     match event.kind, event.operands:
@@ -177,7 +186,7 @@ def _step_of_event(event: Event, weight: float, lanes: int, gpu: Constants) -> S
         case Kind.SHUFFLE, _:
             work[Unit.L1] = 1
         case Kind.MMA, (multiply_adds,):
-            work[Unit.TENSOR] = multiply_adds * gpu.wgmma_multiply_adds / gpu.mma_multiply_adds
+            work[Unit.TENSOR] = multiply_adds + _as_multiply_adds(gpu.mma_extra_cycles, gpu)
         case Kind.WGMMA, (multiply_adds, nbytes):
             work |= {Unit.TENSOR: multiply_adds, Unit.L1: nbytes / LINE_BYTES}
         case Kind.TMA_LOAD, (_, nbytes, rows, _, receivers):

@@ -27,7 +27,7 @@ def as_dtype(kind: Any) -> np.dtype:
 
 @cache
 def converter(dtype: np.dtype) -> Callable[[Any], Any]:
-    """The cast to a type. Integers wrap around, and floats become integers as `_whole` says."""
+    """The cast to a type. Integers wrap around, and floats become integers as `whole_part` says."""
     if dtype.kind not in "iu":
         return bool if dtype.kind == "b" else dtype.type
     least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
@@ -36,7 +36,7 @@ def converter(dtype: np.dtype) -> Callable[[Any], Any]:
     def cast(value: Any) -> int:
         if type(value) is not int:
             if isinstance(value, float | np.floating):
-                value = _whole(value, dtype)
+                value = whole_part(value, dtype)
             value = int(value)
         return value if least <= value <= most else (value - least & mask) + least
 
@@ -44,11 +44,11 @@ def converter(dtype: np.dtype) -> Callable[[Any], Any]:
     return cast
 
 
-def _whole(x: Any, dtype: np.dtype) -> int:
+def whole_part(x: Any, dtype: np.dtype) -> int:
     """What the ``cvt`` that Numba chooses makes of a float. It saturates.
 
     A float16 is rounded to nearest, and others towards zero. Those others go to 8 bits by way of
-    16, so ``uint8(300.0)`` is 44. The results for NaN are those of the PTX manual.
+    16, so ``int8(300.0)`` is 44. The results for NaN are those of the PTX manual.
     """
     is_half = isinstance(x, np.float16)
     bits = 8 * dtype.itemsize if is_half else max(8 * dtype.itemsize, 16)

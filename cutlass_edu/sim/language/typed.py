@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cutlass_edu.sim.language.scalars import as_dtype, converter
+from cutlass_edu.sim.language.scalars import as_dtype, converter, whole_part
 from cutlass_edu.sim.state import now
 
 SMALL = 1 << 20
@@ -132,8 +132,14 @@ def cast_to(dtype: np.dtype) -> Callable[[Any], Any]:
     def cast(value: Any) -> Any:
         return kind(convert(value))
 
-    cast.dtype = dtype  # type: ignore[attr-defined]  # So that NumPy takes it for the type.
-    return cast
+    def cast_to_byte(value: Any) -> Any:
+        """The compiler takes a float to be in range, and leaves 16 bits until they are stored."""
+        is_float = isinstance(value, float | np.floating)
+        return kind(whole_part(value, dtype)) if is_float else cast(value)
+
+    chosen = cast_to_byte if dtype == np.uint8 else cast
+    chosen.dtype = dtype  # type: ignore[attr-defined]  # So that NumPy takes it for the type.
+    return chosen
 
 
 def typed(value: Any) -> Any:
