@@ -29,7 +29,7 @@ from cutlass_edu.sim.estimating import constants, sass
 from cutlass_edu.thread import Fragment, device_function, rolled, unrolled
 
 SMS = 132
-REST_SECONDS = 0.2  # so that one microbenchmark's heat does not lower the next one's clock
+REST_SECONDS = 0.1  # so that one microbenchmark's heat does not lower the next one's clock
 TRIPS, UNROLL = 512, 32
 COUNT = TRIPS * UNROLL  # of the instruction that is measured, in each thread
 CHAINS = 8  # independent of one another, so that no latency shows

@@ -111,7 +111,7 @@ class Replay:
         l2_crowding: dict[Unit, float],
         gpu: Constants,
     ) -> None:
-        """`l2_crowding` is the share of the busy SMs that use each side of L2 when this one does."""
+        """`l2_crowding` is the share of busy SMs that use each side of L2 when this one does."""
         self._l2_crowding = l2_crowding
         self._prices, self._pace, self._gpu = prices, pace, gpu
         self._quarters = min(SCHEDULERS, sum(len(role.warps) for role in roles))
