@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from cutlass_edu import ladder
 from cutlass_edu.ladder.rung07_without_prefetch import stages_gemm
+from cutlass_edu.runtime.interop import view_of
 from estimate_cases import held_out_kernels as kernels
 from estimate_cases.held_out_kernels import THREADS
 from estimate_cases.problems import Case, Problem, blank, keys, problem, values
@@ -152,7 +153,8 @@ def _gemm(gemm: Callable[..., None], b_order: str, shape: tuple[int, int, int]) 
     a, b = values(m, k).astype(np.float16), values(k, n).astype(np.float16, order=b_order)
 
     def start(d: Any, a: Any, b: Any, backend: Any = None) -> None:
-        gemm(a, b, d, backend)
+        # The `T` of one of Numba's device arrays is a copy, which takes far longer than the GEMM.
+        gemm(a, b if isinstance(b, np.ndarray) else view_of(b, "b").specialized(), d, backend)
 
     # As in the ladder's races, the operands have both signs, which draws the most power.
     a, b = a - np.float16(0.5), b - np.float16(0.5)
