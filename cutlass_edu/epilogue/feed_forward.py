@@ -9,7 +9,7 @@ from typing import Any
 
 from cutlass_edu.epilogue.activations import Activation
 from cutlass_edu.epilogue.nodes import Acc, Input, Map, Node
-from cutlass_edu.epilogue.tree import Store, Tree
+from cutlass_edu.epilogue.tree import Reduce, Store, Tree
 from cutlass_edu.thread import Part, device_function
 
 
@@ -55,6 +55,16 @@ class _ThroughActivation(Part):
 
 
 @dataclass(frozen=True)
+class _ThroughActivationTwice(_ThroughActivation):
+    """The same for two results: one is stored, and the other summed for a bias's gradient."""
+
+    @device_function
+    def __call__(self, gradient: Any, before: Any) -> tuple[Any, Any]:
+        at_before = self.times_slope(before, gradient)
+        return at_before, at_before
+
+
+@dataclass(frozen=True)
 class _ThroughGate(_Activating):
     """From the gradient of ``activate(gate) * up`` to those of `gate` and `up`."""
 
@@ -89,6 +99,10 @@ def feed_forward_trees(activate: Activation, times_slope: Activation) -> dict[st
         "gated_and_save": _tree(_GatedAndSave(activate), (acc, second), "hidden", "gate", "up"),
         # In the backward pass, the accumulator is the gradient at the hidden units.
         "through_activation": _tree(backward, (acc, before), "at_before"),
+        "through_activation_and_sum": Tree(
+            Map(_ThroughActivationTwice(times_slope), (acc, before), 2),
+            (Store("at_before"), Reduce("at_bias", "column")),
+        ),
         "through_gate": _tree(gate_backward, (acc, gate, up), "at_gate", "at_up"),
         # Where no product of ours makes that gradient, it is an input, and K is 0.
         "only_activation": _tree(backward, (gradient, before), "at_before"),

@@ -8,6 +8,7 @@ from functools import cache, partial
 from cutlass_edu.arch.warpgroup_mma import WGMMA_K_BYTES, WGMMA_M
 from cutlass_edu.dtypes import BF16, E4M3, E5M2, F16, S8, TF32, U8, ElementType
 from cutlass_edu.epilogue import Epilogue
+from cutlass_edu.epilogue.nodes import Load
 from cutlass_edu.hardware import WARP_SIZE, WARPGROUP_SIZE
 from cutlass_edu.kernel.config import GemmConfig
 from cutlass_edu.kernel.family import Description, Family
@@ -34,6 +35,7 @@ from cutlass_edu.warp.warpgroup import WarpgroupMma
 
 _OTHER_REGISTERS = 24  # The fewest that a consumer needs beside its accumulators.
 _TREE_REGISTERS = 64  # What it needs beside them to visit a tree that has several results.
+_SHRINKING_TREE_REGISTERS = 48
 _MOST_STAGES = 32
 _WARPS_IN_WARPGROUP = WARPGROUP_SIZE // WARP_SIZE
 
@@ -79,9 +81,7 @@ class Hopper(Family):
         elif problem.block_scales:
             configs = [config for config in configs if SCALE_BLOCK % config.tile[1] == 0]
         if not problem.is_simple:
-            configs = [config for config in configs if _holds_results(config, problem)] or configs[
-                -1:
-            ]
+            configs = _tree_tiles(configs, problem)
         return [config for config in configs if not has_slim_boxes(config, problem)]
 
     def mainloop(
@@ -230,12 +230,28 @@ def _consumer_registers(config: GemmConfig) -> int:
     return Roles(_consumers(config)).consumer_registers
 
 
+def _tree_tiles(usual: list[GemmConfig], problem: Problem) -> list[GemmConfig]:
+    """The tiles for a tree that has two Bs or several results."""
+    configs = list(usual)
+    if problem.a_type.bits == 16:
+        paired = partial(GemmConfig, Hopper.name, cluster=(2, 1))
+        # Ping-pong hides a long epilogue, and these leave it the registers for several results.
+        configs += [paired((128, n, 64), pingpong=True) for n in (160, 128)]
+        if problem.second_b is not None:  # Many models' hidden units number a multiple of 112.
+            configs.append(paired((128, 224, 64)))
+    return [config for config in configs if _holds_results(config, problem)] or usual[-1:]
+
+
 def _holds_results(config: GemmConfig, problem: Problem) -> bool:
     """Whether a consumer's registers can hold every output of a tile at once, without spilling."""
     m, n, _ = config.tile
     accumulators = m * n // (WARPGROUP_SIZE * (1 if config.pingpong else _consumers(config)))
     outputs = accumulators // len(problem.bs) * problem.output_bytes // 4
-    return max(accumulators, outputs) + _TREE_REGISTERS <= _consumer_registers(config)
+    # Small outputs free registers as the visit goes on, unless loads or reductions take those.
+    loads = any(isinstance(node, Load) for node in problem.fusion.root.nodes())
+    shrinks = problem.fusion.is_elementwise and not loads and 2 * outputs <= accumulators
+    others = _SHRINKING_TREE_REGISTERS if shrinks else _TREE_REGISTERS
+    return max(accumulators, outputs) + others <= _consumer_registers(config)
 
 
 def _holds_column_scales(config: GemmConfig) -> bool:

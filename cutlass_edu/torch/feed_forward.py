@@ -186,8 +186,11 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     before = [as_rows(each) for each in before]
 
     # The gradient at the result of each first product, which is before the activation.
-    at_gate = None
-    if gate is None:
+    at_gate = at_bias = None
+    if needs_up_bias:
+        name = "through_activation_and_sum"
+        at_up, at_bias = call_fused(gradient, [down.t()], before, name, activation)
+    elif gate is None:
         (at_up,) = call_fused(gradient, [down.t()], before, "through_activation", activation)
     elif down is None:
         at_gate, at_up = operators.without_product(gradient, before, "only_gate", activation)
@@ -201,7 +204,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         None if to_x is None else to_x.reshape(x.shape),
         call_matmul(at_gate.t(), rows) if needs_gate and at_gate is not None else None,
         call_matmul(at_up.t(), rows) if needs_up else None,
-        at_up.sum(0, dtype=up_bias.dtype) if needs_up_bias else None,
+        None if at_bias is None else at_bias.to(up_bias.dtype),
         call_matmul(gradient.t(), as_rows(hidden)) if needs_down else None,
         gradient.sum(0, dtype=down_bias.dtype).reshape(down_bias.shape)
         if needs_down_bias

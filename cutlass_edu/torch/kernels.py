@@ -128,4 +128,10 @@ def empty_fused_product(
 ) -> list[Tensor]:
     """Likewise for `fused_product`."""
     results = _trees(version_of(activation), x.dtype)[epilogue].results
-    return [empty_linear(x, weights[0]) for _ in results]
+    sums = torch.promote_types(x.dtype, torch.float32)  # The only reductions are of columns.
+    return [
+        x.new_empty(weights[0].shape[0], dtype=sums)
+        if each.axes == "n"
+        else empty_linear(x, weights[0])
+        for each in results
+    ]

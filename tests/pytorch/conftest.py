@@ -37,7 +37,11 @@ def products(request, monkeypatch):
                 ce.plan(a, each, backend="sim")  # It refuses what gemm would.
             values = evaluate(epilogue.root, [(a @ each).double().numpy() for each in bs], inputs)
             values = values if isinstance(values, tuple) else (values,)
-            return tuple(torch.from_numpy(each).to(a.dtype).contiguous() for each in values)
+            sums = torch.promote_types(a.dtype, torch.float32)
+            return tuple(
+                x.to(a.dtype).contiguous() if result.axes == "mn" else x.sum(0).to(sums)
+                for result, x in zip(epilogue.results, map(torch.from_numpy, values), strict=True)
+            )
         ce.plan(a, b, aux, bias=bias, backend="sim")
         d = a @ b if bias is None else a @ b + bias
         if isinstance(activation, str):

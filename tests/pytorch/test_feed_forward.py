@@ -33,7 +33,7 @@ BLOCKS = {
     "mlp": (
         lambda a, x, g, u, d, b, c: ours.mlp(x, u, d, a, up_bias=b, down_bias=c),
         lambda f, x, g, u, d, b, c: f(x @ u.T + b) @ d.T + c,
-        ["hidden before", None, "at_before", None, None, None],
+        ["hidden before", None, "at_before at_bias", None, None, None],
     ),
     "gated_mlp": (
         lambda a, x, g, u, d, b, c: ours.mlp(x, u, d, a, gate_weight=g, down_bias=c),

@@ -147,7 +147,7 @@ def test_a_sequence_fuses_the_derivative_while_its_last_layer_is_bare(edit, prod
     for model in models if edit else ():
         EDITS[edit](model, "2")
     assert_close(*(both_passes(model, x) for model in models))
-    assert ("at_before" in products.calls) == (edit is None)
+    assert ("at_before at_bias" in products.calls) == (edit is None)
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
@@ -189,7 +189,7 @@ def test_a_fused_module_is_copied_saved_traced_and_compiled(make, products, draw
     ):
         products.calls.clear()
         assert_close(both_passes(model, x), both_passes(theirs, x))
-        assert {"at_before", "at_gate at_up"} & set(products.calls)
+        assert {"at_before at_bias", "at_gate at_up"} & set(products.calls)
     assert_close(torch.jit.trace(swapped, other)(x), theirs(x))
     assert isinstance(swapped, type(theirs)) and type(swapped).__name__ == type(theirs).__name__
 
@@ -276,7 +276,7 @@ def test_their_blocks_compile_with_no_graph_break(name, hugging_face, draw, prod
     blocks = [(m.h if name == "gpt2" else m.layers)[0].mlp for m in hugging_face(name)]
     compiled = torch.compile(blocks[0], backend="aot_eager", fullgraph=True)
     assert_alike(compiled, blocks[1], *draw((2, 3, 8)))
-    assert {"at_before", "grouped"} & set(products.calls)
+    assert {"at_before at_bias", "grouped"} & set(products.calls)
 
 
 @pytest.mark.slow
