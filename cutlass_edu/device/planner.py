@@ -21,6 +21,7 @@ from cutlass_edu.kernel.combining import combining_launch
 from cutlass_edu.kernel.problem import MAX_EXTENT
 from cutlass_edu.kernel.quantized import check_family, choose_quantized
 from cutlass_edu.kernel.repack import copy_launches, padded_pitch, repack_launches, widen_launch
+from cutlass_edu.kernel.scaled_choice import choose_scaled, has_scaled_rule
 from cutlass_edu.runtime.arguments import SlotNumber
 from cutlass_edu.runtime.arrays import Shape, View, kernel_dtype, row_major_strides
 from cutlass_edu.runtime.backend import Backend
@@ -177,6 +178,8 @@ class Planner:
         if isinstance(problems[0].b_type, Packing):
             return choose_quantized(problems, backend, split_k)
         tuned = tuning.lookup(problems, backend) if split_k is None else None
+        if not tuned and has_scaled_rule(problems, backend):
+            return choose_scaled(problems[0], backend, split_k)
         return tuned or choose(problems, backend, split_k)
 
     def _readable(self, problems: list[Problem], config: GemmConfig) -> list[Problem]:

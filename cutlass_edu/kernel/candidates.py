@@ -15,9 +15,6 @@ from cutlass_edu.kernel.problem import Problem
 from cutlass_edu.kernel.workload import KernelTable, Shape
 from cutlass_edu.runtime.backend import Backend
 
-TMA_SCALES = False
-"""Whether a single problem's block scales come through the pipeline, which has not been timed."""
-
 
 def shapes_of(problems: Sequence[Problem]) -> list[Shape]:
     """Each one's (batch, M, N, K), where two Bs count as one that is twice as wide."""
@@ -56,7 +53,7 @@ def candidate_table(
         table = _fitted_table(product, may_transpose, split_k is None, *kind)
     if table is None:
         tiles = family.candidates(first, backend)
-        if TMA_SCALES and first.block_scales and family is HOPPER and not is_grouped:
+        if first.block_scales and family is HOPPER and not is_grouped:
             tiles = [replace(config, tma_scales=True) for config in tiles]
         table = _crossed_table(family, tuple(tiles), is_grouped, split_k, *kind)
     return table, table.useful_slices(shapes_of(problems)) if split_k is None else table.split_k

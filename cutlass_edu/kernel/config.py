@@ -46,7 +46,7 @@ class GemmConfig:
             multiple of 8 that divides their number. None leaves it to the family.
         tma_scales: Hopper only: block scales come through the pipeline, beside the tiles that
             they scale, if one of their axes is contiguous and the other has a pitch of whole 16
-            bytes. Otherwise consumers read them from global memory.
+            bytes. Consumers load any others, and a row-major A's, ahead from global memory.
 
     Example:
         >>> print(GemmConfig("hopper", (128, 256, 64), stages=4, cluster=(2, 1)))

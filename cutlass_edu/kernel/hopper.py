@@ -206,9 +206,11 @@ def _kind_of_mainloop(
     if problem.block_scales is None or not (by_column or config.transposed or config.tma_scales):
         return PromotingMainloop if promotes(problem) else WarpSpecializedMainloop
     (a_scales, b_scales), (m, n, _) = problem.block_scales, config.tile
+    a_order = tma_order(a_scales, m) if config.tma_scales else None
     return partial(
         BlockScaledMainloop,
-        a_order=tma_order(a_scales, m) if config.tma_scales else None,
+        # Along K, each row is a request of its own. `QuadScales` makes a quarter as many.
+        a_order=None if a_order == "k" and not config.transposed else a_order,
         b_order=tma_order(b_scales.T, n if by_column else 1) if config.tma_scales else None,
         b_span=1 if by_column else SCALE_BLOCK,
     )

@@ -9,11 +9,11 @@ from numba import float32, int32, uint32
 from cutlass_edu import arch
 from cutlass_edu.arch.arithmetic import fma
 from cutlass_edu.runtime.arrays import View
-from cutlass_edu.thread import Fragment, device_function, rolled, unrolled
+from cutlass_edu.thread import Accumulators, Fragment, device_function, rolled, unrolled
 from cutlass_edu.threadblock.operands import SCALE_BLOCK, Operands
 from cutlass_edu.threadblock.pipeline import PipelineState
 from cutlass_edu.threadblock.promoting import PromotingMainloop
-from cutlass_edu.threadblock.scale_loaders import BOX_ALIGNMENT, GlobalScales, TmaScales
+from cutlass_edu.threadblock.scale_loaders import BOX_ALIGNMENT, GlobalScales, QuadScales, TmaScales
 from cutlass_edu.threadblock.work import Work
 
 
@@ -37,19 +37,21 @@ class BlockScaledMainloop(PromotingMainloop):
     @cached_property
     def a_scales(self) -> GlobalScales:
         """How A's scales are fetched."""
-        rows = self.accumulators, self.tile[0], 1
-        if self.a_order is None:
-            return GlobalScales(*rows)
-        return TmaScales(*rows, self.a_order, self.offset + self._ring_bytes)
+        return self._loader(self.accumulators, self.tile[0], 1, self.a_order, self._ring_bytes)
 
     @cached_property
     def b_scales(self) -> GlobalScales:
         """How B's are."""
-        columns = self.accumulators.transposed, self.tile[1], self.b_span
-        if self.b_order is None:
-            return GlobalScales(*columns)
-        offset = self.offset + self._ring_bytes + self.stages * self.a_scales.pitch
-        return TmaScales(*columns, self.b_order, offset)
+        columns = self.accumulators.transposed
+        before = self._ring_bytes + self.stages * self.a_scales.pitch
+        return self._loader(columns, self.tile[1], self.b_span, self.b_order, before)
+
+    def _loader(
+        self, lines: Accumulators, extent: int, span: int, order: str | None, before: int
+    ) -> GlobalScales:
+        if order is not None:
+            return TmaScales(lines, extent, span, order, self.offset + before, self.stages)
+        return (QuadScales if QuadScales.suits(lines, span) else GlobalScales)(lines, extent, span)
 
     @cached_property
     def _ring_bytes(self) -> int:
@@ -67,7 +69,7 @@ class BlockScaledMainloop(PromotingMainloop):
 
     @cached_property
     def registers(self) -> int:
-        """The accumulators, one strip's partial ones, and the scales."""
+        """The accumulators, one strip's partial ones, and one K tile's scales."""
         scales = self.a_scales.count + self.b_scales.count
         return self.accumulators.count + self.mma.strip_registers + scales
 
@@ -122,18 +124,24 @@ class BlockScaledMainloop(PromotingMainloop):
         """
         pipeline, a_scales, b_scales = self.pipeline, self.a_scales, self.b_scales
         partial = Fragment(self.mma.strip_registers, float32)
-        a_frag, b_frag = Fragment(a_scales.count, float32), Fragment(b_scales.count, float32)
+        a_frag = Fragment(a_scales.registers, float32)
+        b_frag = Fragment(b_scales.registers, float32)
+        a_corner = work.batch, work.row, work.first_k
+        b_corner = work.batch, work.column, work.first_k
+        a_scales.begin(a_frag, operands.a_scales, a_corner)
+        b_scales.begin(b_frag, operands.b_scales, b_corner)
         acc.fill(0)
         a, b = self.next_tiles(position, warpgroup)
         current = position
         # Told that the loop runs at least once, the compiler clears `acc` once and not twice.
         for step in rolled(0, int32(max(work.k_count, 1))):
-            current, k_tile = position, int32(work.first_k + step)
+            current = position
             for strip in unrolled(self.mma.strips):
                 is_last = strip == self.mma.strips - 1
                 self.start_from_zero(partial, a, b, strip)
                 if strip == 0:
-                    self._read_scales(a_frag, b_frag, current.stage, operands, work, k_tile)
+                    a_scales.read(a_frag, current.stage, operands.a_scales, a_corner, step)
+                    b_scales.read(b_frag, current.stage, operands.b_scales, b_corner, step)
                 if is_last:
                     position = pipeline.next(current) if step + 1 < work.k_count else current
                     a, b = self.next_tiles(position, warpgroup)
@@ -157,12 +165,3 @@ class BlockScaledMainloop(PromotingMainloop):
         a, b = self.mma.descriptors(first, first + self.a_copy.nbytes, warpgroup)
         step = uint32(position.stage * (self.pipeline.stage_bytes // 16))
         return a + step, b + step
-
-    @device_function
-    def _read_scales(
-        self, a_frag: Any, b_frag: Any, stage: int, operands: Operands, work: Work, k_tile: int
-    ) -> None:
-        """Fill `a_frag` and `b_frag` with this thread's scales for the `k_tile` in a `stage`."""
-        a_corner, b_corner = (work.batch, work.row, k_tile), (work.batch, work.column, k_tile)
-        self.a_scales.read(a_frag, self.pipeline, stage, operands.a_scales, a_corner)
-        self.b_scales.read(b_frag, self.pipeline, stage, operands.b_scales, b_corner)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from numba import cuda, float32, uint8
+from numba import cuda, float32, int32, uint8
 
 from cutlass_edu import arch
 from cutlass_edu.arch import TensorMap
+from cutlass_edu.hardware import WARP_SIZE
 from cutlass_edu.layout import Layout
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.tensor_map import ALIGNMENT, MAX_BOX_EXTENT, MAX_STRIDE
@@ -16,6 +17,8 @@ from cutlass_edu.threadblock.operands import SCALE_BLOCK
 from cutlass_edu.threadblock.pipeline import Pipeline
 
 BOX_ALIGNMENT = 128
+_ALL_LANES = 2**WARP_SIZE - 1
+_QUAD = 4
 _SCALE_BYTES = 4
 _SHORTEST_ROW = ALIGNMENT // _SCALE_BYTES  # Of a box, which must also start on a multiple of it.
 
@@ -56,6 +59,11 @@ class GlobalScales(Part):
         return self.lines.rows_per_thread if self.span == 1 else 1
 
     @cached_property
+    def registers(self) -> int:
+        """How many registers it keeps scales in. The present K tile's come first."""
+        return self.count
+
+    @cached_property
     def slot(self) -> Layout:
         """Maps an accumulator's register to the one of those that scales it."""
         return self.lines.slot if self.span == 1 else Layout(self.lines.count, 0)
@@ -87,12 +95,66 @@ class GlobalScales(Part):
         return rows(thread, 0) + rows(0, slot) % self.extent
 
     @device_function
-    def read(self, out: Any, pipeline: Pipeline, stage: int, scales: Any, corner: Any) -> None:
-        """Fill `out` with this thread's scales, for the tile at a (batch, mn, K tile)."""
-        batch, mn, k_tile = corner
+    def load(self, out: Any, scales: Any, batch: int, mn: int, k_tile: int) -> None:
+        """Fill `out` with this thread's scales for one K tile, from global memory."""
+        each, last_line = out.reshape(-1, 1), int32(scales.shape[1] - 1)
         for slot in unrolled(self.count):
-            line = min(mn // self.span + self.line(slot), scales.shape[1] - 1)
-            out[slot] = scales[batch, line, k_tile]
+            line = min(int32(mn // self.span + self.line(slot)), last_line)
+            arch.global_load(each[slot], scales, (batch, line, k_tile))
+
+    @device_function
+    def begin(self, out: Any, scales: Any, corner: Any) -> None:
+        """Prepare `out` for the work tile whose `corner` is this (batch, mn, first K tile)."""
+        out.fill(0)
+
+    @device_function
+    def read(self, out: Any, stage: int, scales: Any, corner: Any, step: int) -> None:
+        """Fill the start of `out` with this thread's scales, `step` K tiles after `corner`."""
+        self.load(out, scales, corner[0], corner[1], int32(corner[2] + step))
+
+
+@dataclass(frozen=True)
+class QuadScales(GlobalScales):
+    """Loads from global memory four K tiles ahead, so that no load is waited for.
+
+    The four lanes of a quad hold accumulators of the same rows. So each loads the scales of one K
+    tile in four, and they pass them round by shuffles. `suits` says whether they can.
+    """
+
+    @staticmethod
+    def suits(lines: Accumulators, span: int) -> bool:
+        """Whether the lanes of a quad need the same scales."""
+        return span > 1 or lines.thread_rows(_QUAD - 1, 0) == 0
+
+    @cached_property
+    def registers(self) -> int:
+        """The present K tile's scales; this lane's share of these four; and of the next four."""
+        return 3 * self.count
+
+    @device_function
+    def load_share(self, out: Any, scales: Any, corner: Any, step: int) -> None:
+        """Start loading this lane's share of the four K tiles from `step` on."""
+        k_tile = min(int32(corner[2] + step + cuda.threadIdx.x % _QUAD), int32(scales.shape[2] - 1))
+        self.load(out.reshape(3, -1)[2], scales, corner[0], corner[1], k_tile)
+
+    @device_function
+    def begin(self, out: Any, scales: Any, corner: Any) -> None:
+        """Start loading for the work tile whose `corner` is this (batch, mn, first K tile)."""
+        out.fill(0)
+        self.load_share(out, scales, corner, int32(0))
+
+    @device_function
+    def read(self, out: Any, stage: int, scales: Any, corner: Any, step: int) -> None:
+        """Fill the start of `out` with this thread's scales, `step` K tiles after `corner`."""
+        rows = out.reshape(3, -1)
+        present, share, next_share = rows[0], rows[1], rows[2]
+        if step % _QUAD == 0:
+            for slot in unrolled(self.count):
+                share[slot] = next_share[slot]
+            self.load_share(out, scales, corner, int32(step + _QUAD))
+        holder = int32(cuda.threadIdx.x % WARP_SIZE // _QUAD * _QUAD + step % _QUAD)
+        for slot in unrolled(self.count):
+            present[slot] = cuda.shfl_sync(_ALL_LANES, share[slot], holder)
 
 
 @dataclass(frozen=True)
@@ -105,10 +167,12 @@ class TmaScales(GlobalScales):
     Attributes:
         order: The contiguous axis of the scales: "mn" or "k".
         offset: Where in shared memory those of the first stage go. The other stages' follow.
+        stages: How many the pipeline has.
     """
 
     order: str = "mn"
     offset: int = 0
+    stages: int = 2
 
     @cached_property
     def box(self) -> tuple[int, int]:
@@ -156,15 +220,15 @@ class TmaScales(GlobalScales):
         down, along = self.in_box(mn, k_tile)
         line, block = mn // self.span - down, k_tile - along
         corner = (batch, block, line) if self.order == "mn" else (batch, line, block)
-        boxes = arch.shared_buffer((pipeline.stages, self.pitch), uint8, self.offset)
+        boxes = arch.shared_buffer((self.stages, self.pitch), uint8, self.offset)
         arch.tma_load(boxes, (stage, 0), scales, corner, pipeline.ring().full, stage)
 
     @device_function
-    def read(self, out: Any, pipeline: Pipeline, stage: int, scales: Any, corner: Any) -> None:
+    def read(self, out: Any, stage: int, scales: Any, corner: Any, step: int) -> None:
         """Fill `out` with this thread's scales, from a stage that is full."""
-        shape = pipeline.stages, self.pitch // _SCALE_BYTES
+        shape = self.stages, self.pitch // _SCALE_BYTES
         boxes = arch.shared_buffer(shape, float32, self.offset)
-        (down, along), each = self.in_box(corner[1], corner[2]), out.reshape(-1, 1)
+        (down, along), each = self.in_box(corner[1], corner[2] + step), out.reshape(-1, 1)
         for slot in unrolled(self.count):
             place = (down + self.line(slot)) * self.box[1] + along
             arch.shared_load(each[slot], boxes, (stage, place))

@@ -96,7 +96,7 @@ def test_full_size(on, config, by_column, order):
 
 
 @pytest.mark.slow
-def test_a_slice_that_starts_inside_a_box_of_four_k_tiles(gemm):
+def test_a_slice_that_starts_and_ends_inside_four_k_tiles(gemm):
     config = hopper(64, 8, tma_scales=True, schedule="split_k_serial", split_k=2)
     check(gemm, config, (3, 8, 10 * 128), by_column=False, order="C")
 
@@ -160,15 +160,33 @@ def planned(config, k_blocks, order):
 
 @pytest.mark.parametrize(
     ("k_blocks", "order", "expected"),
-    [(56, "C", "k"), (56, "F", "mn"), (5, "F", "mn"), (5, "C", None)],
+    [(56, "C", None), (56, "F", "mn"), (5, "F", "mn"), (5, "C", None)],
 )
 def test_tma_fetches_the_scales_that_it_can(k_blocks, order, expected):
     assert planned(hopper(128, 128, tma_scales=True), k_blocks, order).args[2].a_order == expected
 
 
+@pytest.mark.parametrize(
+    ("shape", "split_k", "tile", "schedule"),
+    [
+        ((4096, 4096, 7168), None, (256, 128), "persistent"),
+        ((4096, 2112, 7168), None, (192, 128), "persistent"),  # 256 would leave a third wave.
+        ((128, 7168, 2048), None, (128, 64), "persistent"),
+        ((16, 256, 16384), None, (64, 32), "split_k_parallel"),
+        ((4096, 4096, 7168), "stream", (256, 128), "stream_k"),
+    ],
+)
+def test_the_chosen_kernel_fills_the_gpu(shape, split_k, tile, schedule):
+    m, n, k = shape
+    a, b = (View.placeholder((rows, k), float8_e4m3fn) for rows in (m, n))
+    scale_a = View.placeholder((m, k // 128), np.float32)
+    config = ce.plan(a, b.T, scale_a=scale_a, split_k=split_k, backend="sim").config
+    assert (config.tile[:2], config.schedule, config.tma_scales) == (tile, schedule, True)
+
+
 @pytest.mark.slow
 def test_no_scale_comes_from_global_memory():
-    launch = planned(hopper(256, 128, stages=None, tma_scales=True, cluster=(1, 2)), 56, "C")
+    launch = planned(hopper(256, 128, stages=None, tma_scales=True, cluster=(1, 2)), 56, "F")
     compiled = launch.compile(resolve_backend("sim"))
     assert not re.search(r"C75(0[4-9]|1[0-5])", compiled.log), compiled.log
     assert compiled.spill_bytes == 0

@@ -187,7 +187,7 @@ KERNELS = {
     "clipped_copy": gemm(hopper(clipped=True), (72, 32, 64), groups=2),
     "scale_loaders": gemm(
         hopper((64, 8, 128), tma_scales=True), (8, 8, 512), ml_dtypes.float8_e4m3fn, groups=2,
-        scale_a=np.ones((8, 4), np.float32),
+        scale_a=np.ones((4, 8), np.float32).T,
     ),
     "column sums": column_sums,
     "quantized_wgmma": quantized("quantized_wgmma", (16, 64, 384)),
