@@ -23,6 +23,7 @@ from cutlass_edu.kernel.fitted_cost import fitted_model
 from cutlass_edu.kernel.workload import KernelTable
 from cutlass_edu.profiler.benchmark import random_shapes
 from cutlass_edu.profiler.benchmark.random_shapes import RandomShape
+from cutlass_edu.profiler.benchmark.rows import ROWS
 from cutlass_edu.profiler.compiling import Job, compiling, offline
 from cutlass_edu.profiler.selection import config_named, why_not
 from cutlass_edu.recorded import Recording
@@ -50,6 +51,17 @@ def kernel_named(name: str) -> GemmConfig:
             "slices, such as hopper_88x128x64_2x1cluster_persistent_transposed_clipped"
         )
     return config
+
+
+def suite_shapes() -> dict[str, RandomShape]:
+    """The benchmark's fixed bf16 shapes that need no repacking."""
+    products = dict.fromkeys(("large", "medium", "skinny"), "A @ B.T") | {"large-nn": "A @ B"}
+    return {
+        f"{row.name} {name}": RandomShape(row.name, case.m, case.n, case.k, products[row.name])
+        for row in ROWS
+        if row.name in products
+        for name, case in row.cases.items()
+    }
 
 
 def shortlist(
@@ -134,13 +146,15 @@ def sweep(shortlists: Shortlists, backend: Backend, seed: int, seconds: float, p
 def main() -> None:
     """Compile the shortlisted kernels in parallel, and then time them."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, required=True, help="each seed has 150 shapes")
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("--seed", type=int, help="each seed has 150 shapes")
+    which.add_argument("--suite", action="store_true", help="the benchmark's fixed shapes instead")
     parser.add_argument("--shapes", type=int, default=150, help="how many of those to take")
     parser.add_argument("--also", type=kernel_named, nargs="+", default=[], help="kernels to try")
     parser.add_argument("--seconds", type=float, default=60, help="for timing, after compiling")
     parser.add_argument("--record", type=Path, help="by default, benchmarks/sweeps/SEED.json")
     options = parser.parse_args()
-    path = options.record or RECORDS / f"{options.seed}.json"
+    path = options.record or RECORDS / f"{'suite' if options.suite else options.seed}.json"
     if options.seed in BENCHMARKS_SEEDS:
         parser.error(
             f"seed {options.seed} is the benchmark's, so the model must not be fitted to it"
@@ -153,13 +167,14 @@ def main() -> None:
         parser.error("timing needs a GPU and PyTorch")
 
     backend = resolve_backend("gpu")
-    shapes = dict(itertools.islice(random_shapes.draw(options.seed).items(), options.shapes))
+    drawn = suite_shapes() if options.suite else random_shapes.draw(options.seed)
+    shapes = dict(itertools.islice(drawn.items(), options.shapes))
     shortlists = {
         name: (shape, shortlist(shape, backend, options.also)) for name, shape in shapes.items()
     }
     with compiling(jobs_for(shortlists, backend)):
         print("Compiling...", flush=True)
-    sys.exit(not sweep(shortlists, backend, options.seed, options.seconds, path))
+    sys.exit(not sweep(shortlists, backend, options.seed or 0, options.seconds, path))
 
 
 if __name__ == "__main__":

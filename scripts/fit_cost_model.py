@@ -23,7 +23,7 @@ from cutlass_edu.dtypes import BF16
 from cutlass_edu.kernel import GemmConfig
 from cutlass_edu.kernel.fitted_cost import FittedModel
 from cutlass_edu.kernel.workload import KernelTable, Workload
-from cutlass_edu.profiler.benchmark.random_shapes import RandomShape, draw
+from cutlass_edu.profiler.benchmark.random_shapes import KINDS, RandomShape, draw
 from cutlass_edu.profiler.selection import config_named
 
 # The sweep has no activation, so it says nothing of one's cost.
@@ -32,6 +32,7 @@ NOISE = 0.04  # An error in the logarithm of a time beyond which it counts as an
 PRIOR = 0.03  # Holds a constant where it was, if the times say nothing of it.
 PACE_PRIOR = 8  # Holds a pace at 1, as this many timings with no error would.
 TAIL = 30  # A loss of 1 / TAIL counts double, since the worst shapes matter more than the mean.
+SUITE_WEIGHT = 3  # The fixed suite's shapes stand for many: most programs have whole tiles.
 FEWEST_TIMINGS = 3  # Of a kernel that is kept.
 UNTIMED_SEEDS = range(7080, 7100)  # Kernels are kept by their estimates on these shapes.
 
@@ -65,7 +66,9 @@ class Timings:
         self.seconds = np.array([x for entry in entries for x in entry["seconds"].values()])
         self.cublas = np.array([entry["cublas"] for entry in entries])
         self.best = np.array([min(entry["seconds"].values()) for entry in entries])
-        self.weights = self.best[self.shape] / self.seconds  # A slow kernel only has to lose.
+        self.importance = np.array([1 if x.kind in KINDS else SUITE_WEIGHT for x in shapes])
+        # A slow kernel only has to lose, so its error counts for less.
+        self.weights = (self.importance * self.best)[self.shape] / self.seconds
 
     def cycles(self, model: FittedModel) -> np.ndarray:
         """The model's estimate for each timing."""

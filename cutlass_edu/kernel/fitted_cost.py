@@ -28,11 +28,15 @@ class FittedModel:
     """The model's constants. These are where ``scripts/fit_cost_model.py`` starts from."""
 
     # Cycles for a launch.
-    start: float = 4900
+    start: float = 5500
     cluster_start: float = 300
     wide_cluster_start: float = 900  # More, for over two blocks.
     second_kernel: float = 2100
     per_slice: float = 130
+
+    # Cycles for a work tile.
+    between_tiles: float = 250  # Unless ping-pong hides them.
+    per_zero_row: float = 1.2  # Of an MN-major box, past the end of K.
 
     # Cycles for a K tile.
     copy_start: float = 170
@@ -43,7 +47,7 @@ class FittedModel:
 
     # Bytes a cycle, for one multiprocessor.
     from_memory: float = 14
-    storing: float = 22
+    storing: float = 19
     adding_slices: float = 9
 
     # Factors on the cost of a fetched row.
@@ -53,15 +57,17 @@ class FittedModel:
     lone_b: float = 0.8  # B's without a cluster, where a neighbour may ask for the same row.
 
     # Neighbours' requests for the same row of A are merged. That halves its cost if D has so many
-    # rows of tiles, and matters less if it has more.
+    # rows of tiles, and matters less if it has more. Likewise for B, and columns of tiles.
     merging_rows: float = 2.5
-    cluster_merging_rows: float = 0.7
+    cluster_merging_rows: float = 0.4
+    merging_columns: float = 0.8
 
     # Factors on the epilogue.
     narrow_chunk: float = 0.2  # More, for each further store that 64 columns take.
+    narrow_transposed: float = 1.15  # If its m is an odd multiple of 8, which gives short chunks.
     transposed_store: float = 1.25
     last_epilogue: float = 1.15  # Ping-pong's, which one warpgroup does alone.
-    exposed_epilogue: float = 0.35  # Otherwise each but the last, whose stores run on behind it.
+    exposed_epilogue: float = 0.25  # Otherwise each but the last, whose stores run on behind it.
     heavy_element: float = 0.06  # And cycles for each element of a costly activation.
 
     # Factors on the bytes from device memory.
@@ -70,6 +76,7 @@ class FittedModel:
     imbalance: float = 0.3  # More, for each idle multiprocessor, if only some TPCs have two blocks.
 
     shared_memory: float = 1.15  # On the time in which wgmma reads its operands.
+    large_tile: float = 0.04  # More on the multiplications, for each 128 x 256 of the tile.
     idle_relief: float = 0.15  # What idle multiprocessors give back, in clock and bandwidth.
     step_sharpness: float = 7  # Limits hide each other imperfectly: they add by a norm.
     kernel_sharpness: float = 6.5
@@ -78,16 +85,18 @@ class FittedModel:
         """Estimate each row of a table on one problem, when it cuts K into `split_k` slices."""
         costs = _costs(self, table, work._replace(shapes=()))
         ((batch, rows, columns, depth),) = work.shapes
-        tile_rows = np.ceil(rows / table.height)
-        work_tiles = tile_rows * np.ceil(columns / table.width) * split_k * batch
+        tile_rows, tile_columns = np.ceil(rows / table.height), np.ceil(columns / table.width)
+        work_tiles = tile_rows * tile_columns * split_k * batch
         waves = work_tiles / costs.workers
         turns, shares_tpcs = np.ceil(waves), waves > costs.half_a_wave
 
-        a_rows = np.minimum(rows, table.m) * tile_rows / (tile_rows + costs.merging_rows)
-        fetching = (a_rows * costs.a_row + costs.b_tile) * np.where(shares_tpcs, 1, self.alone)
+        a = np.minimum(rows, table.m) * costs.a_row * tile_rows / (tile_rows + costs.merging_rows)
+        b = costs.b_tile * tile_columns / (tile_columns + costs.merging_columns)
+        fetching = (a + b) * np.where(shares_tpcs, 1, self.alone)
         step = _norm(costs.least_step, fetching, self.step_sharpness)
         k_tiles = np.ceil(depth / _BOX / split_k)
-        mainloops = (turns - self.idle_relief * (turns - waves)) * k_tiles * step
+        mainloop = k_tiles * step + -depth % _BOX * costs.zero_row / k_tiles
+        mainloops = (turns - self.idle_relief * (turns - waves)) * mainloop
 
         # In ping-pong, each epilogue but the last runs beside the other warpgroup's mainloop.
         epilogues = turns * costs.exposed_epilogue
@@ -141,6 +150,9 @@ class _Costs:
         self.b_tile = table.n * b_row / table.down * np.where(in_cluster, 1, model.lone_b)
         merging = np.where(in_cluster, model.cluster_merging_rows, model.merging_rows)
         self.merging_rows = merging * (table.across == 1)  # A multicast is never merged.
+        self.merging_columns = model.merging_columns * (table.down == 1)
+        own_boxes = a_boxes / table.across + b_boxes / table.down
+        self.zero_row = model.per_zero_row * own_boxes * kind.mn_major[0]
         self.reread = model.straddling_reread if kind.straddles[1] else model.reread
 
         copying = (table.m + table.n) * model.per_received_row + (a_boxes + b_boxes) * model.per_box
@@ -148,18 +160,21 @@ class _Costs:
         strips = np.choose(table.transposed, (table.m, table.n)) / WGMMA_M
         reading = model.shared_memory * (table.area / WGMMA_M + strips * WGMMA_M)
         multiplying = np.maximum(table.area / 32, reading)
+        multiplying *= 1 + model.large_tile * table.area / (128 * 256)
         self.least_step = _norm(multiplying, copying, model.step_sharpness)
 
         stores = _BOX / np.gcd(table.n.astype(int), _BOX)  # A transposed tile's n is whole boxes.
         stored = np.where(is_split, acc_bytes, kind.output_bytes)
         stored = stored * np.where(is_split, 1, 1 + model.narrow_chunk * (stores - 1))
         stored *= np.where(table.transposed, model.transposed_store, 1)
+        stored *= np.where(table.m % 16, model.narrow_transposed, 1)
         epilogue = table.area * stored / model.storing
         activation = table.area * kind.is_heavy * model.heavy_element * ~is_split
-        self.exposed_epilogue = epilogue * np.where(table.pingpong, 1, model.exposed_epilogue)
-        last = np.where(table.pingpong, model.last_epilogue, 1 - model.exposed_epilogue)
-        self.last_epilogue = (epilogue + activation * table.pingpong) * last
-        self.exposed_epilogue += activation
+        each = epilogue * model.exposed_epilogue + activation + model.between_tiles
+        self.exposed_epilogue = np.where(table.pingpong, epilogue + activation, each)
+        # What the last tile adds to that, since nothing runs beside its stores.
+        alone = (epilogue + activation) * model.last_epilogue
+        self.last_epilogue = np.where(table.pingpong, alone, epilogue + activation - each)
 
 
 _costs = lru_cache(maxsize=256)(_Costs)
