@@ -94,7 +94,7 @@ class FittedModel:
         b = costs.b_tile * tile_columns / (tile_columns + costs.merging_columns)
         fetching = (a + b) * np.where(shares_tpcs, 1, self.alone)
         step = _norm(costs.least_step, fetching, self.step_sharpness)
-        k_tiles = np.ceil(depth / _BOX / split_k)
+        k_tiles = np.ceil(np.maximum(depth, 1) / _BOX / split_k)
         mainloop = k_tiles * step + -depth % _BOX * costs.zero_row / k_tiles
         mainloops = (turns - self.idle_relief * (turns - waves)) * mainloop
 
