@@ -10,12 +10,12 @@ import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import least_squares, minimize
 
 from cutlass_edu import recorded
 from cutlass_edu.device.choose import workload
@@ -33,6 +33,8 @@ PRIOR = 0.03  # Holds a constant where it was, if the times say nothing of it.
 PACE_PRIOR = 8  # Holds a pace at 1, as this many timings with no error would.
 TAIL = 30  # A loss of 1 / TAIL counts double, since the worst shapes matter more than the mean.
 SUITE_WEIGHT = 3  # The fixed suite's shapes stand for many: most programs have whole tiles.
+DOUBT = 0.015  # A kernel whose estimate is so much higher is still chosen 1 / e as often.
+CONSTANT_HOLD, PACE_HOLD = 1, 100  # What a squared change in the logarithm of each costs.
 FEWEST_TIMINGS = 3  # Of a kernel that is kept.
 UNTIMED_SEEDS = range(7080, 7100)  # Kernels are kept by their estimates on these shapes.
 
@@ -119,14 +121,15 @@ def read(paths: Sequence[Path]) -> tuple[list[Timings], recorded.Recording]:
     return [Timings(kind, entries, sm_count) for (_, kind), entries in kinds.items()], records[0]
 
 
+def scaled(model: FittedModel, names: Sequence[str], logarithms: np.ndarray) -> FittedModel:
+    """A model whose named constants are multiplied by factors, given as their logarithms."""
+    factors = dict(zip(names, np.exp(logarithms).tolist(), strict=True))
+    return replace(model, **{name: getattr(model, name) * factors[name] for name in names})
+
+
 def fit(timings: Sequence[Timings], names: Sequence[str] = CONSTANTS) -> FittedModel:
     """Fit the named constants by least squares, as factors on their defaults."""
-    defaults = np.array([getattr(FittedModel, name) for name in names])
-
-    def model_at(logarithms: np.ndarray) -> FittedModel:
-        return FittedModel(
-            **dict(zip(names, (defaults * np.exp(logarithms)).tolist(), strict=True))
-        )
+    model_at = partial(scaled, FittedModel(), names)
 
     def errors(logarithms: np.ndarray) -> np.ndarray:
         model = model_at(logarithms)
@@ -166,14 +169,61 @@ def keep_kernels(
     # Some epilogues cannot use a transposed tile, so each shape counts once more without those.
     untransposed = np.where([config.transposed for _, config in kernels], np.inf, cycles)
     cycles = np.concatenate([cycles, untransposed])
-    lost = np.log(cycles / cycles.min(axis=1, keepdims=True))
-    loss = lost * (1 + TAIL * lost)
+    loss = loss_of(np.log(cycles / cycles.min(axis=1, keepdims=True)))
     while len(kernels) > most:
         first, second = np.partition(loss, 1, axis=1)[:, :2].T
         least = np.bincount(loss.argmin(axis=1), second - first, len(kernels)).argmin()
         loss = np.delete(loss, least, axis=1)
         del kernels[least]
     return {kernel: paces[kernel] for kernel in kernels}
+
+
+def fit_choices(
+    timings: Sequence[Timings], model: FittedModel, paces: Paces
+) -> tuple[FittedModel, Paces]:
+    """Move the constants and the paces a little, so that the model's choices lose less time.
+
+    Least squares spends its effort on all the timings, but only a shape's best few decide a choice.
+    A choice has no slope, so here each kernel is chosen with a chance that falls with its estimate.
+    """
+    numbers = {kernel: number for number, kernel in enumerate(paces)}
+    kernel = np.array([numbers.get(x, -1) for each in timings for x in each.kernels])
+    firsts = np.cumsum([0, *(len(each.best) for each in timings)])
+    shape = np.concatenate([x.shape + first for x, first in zip(timings, firsts, strict=False)])
+    lost = np.concatenate([np.log(x.seconds / x.best[x.shape]) for x in timings])
+    importance = np.concatenate([x.importance[x.shape] for x in timings]) ** 2  # As in the squares.
+    is_kept = kernel >= 0
+    kernel, shape, loss = (x[is_kept] for x in (kernel, shape, importance * loss_of(lost)))
+
+    def estimates(changes: np.ndarray) -> np.ndarray:
+        changed = scaled(model, CONSTANTS, changes)
+        return np.log(np.concatenate([x.cycles(changed) for x in timings]))[is_kept]
+
+    # The changes are small, so an estimate's logarithm is taken as linear in each of them.
+    count, log_paces = len(CONSTANTS), np.log(list(paces.values()))
+    before = estimates(np.zeros(count))
+    slopes = np.array([(estimates(1e-4 * x) - before) / 1e-4 for x in np.eye(count)]).T
+    holds = np.repeat([CONSTANT_HOLD, PACE_HOLD], [count, len(paces)])
+
+    def loss_and_gradient(changes: np.ndarray) -> tuple[float, np.ndarray]:
+        after = before + slopes @ changes[:count] + (log_paces + changes[count:])[kernel]
+        least = np.full(firsts[-1], np.inf)
+        np.minimum.at(least, shape, after)
+        odds = np.exp((least[shape] - after) / DOUBT)
+        chances = odds / np.bincount(shape, odds)[shape]
+        expected = np.bincount(shape, chances * loss)
+        by_estimate = chances * (expected[shape] - loss) / DOUBT
+        gradient = np.append(by_estimate @ slopes, np.bincount(kernel, by_estimate, len(paces)))
+        return expected.sum() + holds @ changes**2, gradient + 2 * holds * changes
+
+    changes = minimize(loss_and_gradient, np.zeros(len(holds)), jac=True, method="L-BFGS-B").x
+    new_paces = np.exp(log_paces + changes[count:]).tolist()
+    return scaled(model, CONSTANTS, changes[:count]), dict(zip(paces, new_paces, strict=True))
+
+
+def loss_of(lost: np.ndarray) -> np.ndarray:
+    """What it costs to be slower than the best kernel, given as the logarithm of the ratio."""
+    return lost * (1 + TAIL * lost)
 
 
 def paced_estimates(
@@ -243,6 +293,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     products = {product for product, _ in paces}
     untimed = [x for seed in UNTIMED_SEEDS for x in draw(seed).values() if x.product in products]
     paces = keep_kernels(untimed, record.values["sm_count"], model, paces, options.kernels)
+    model, paces = fit_choices(timings, model, paces)
     for name in CONSTANTS:
         print(f"{name:24}{getattr(FittedModel, name):10.4g} -> {getattr(model, name):.4g}")
     print(f"\n{len(paces)} kernels kept, with their paces:")
