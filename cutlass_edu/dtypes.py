@@ -57,12 +57,12 @@ class ElementType:
         """Whether it is e4m3 or e5m2."""
         return self.name in ("e4m3", "e5m2")
 
-    @property
+    @cached_property
     def accumulator(self) -> "ElementType":
         """The type in which products of this one are summed."""
         return S32 if self.is_integer else F64 if self.name == "f64" else F32
 
-    @property
+    @cached_property
     def default_output(self) -> "ElementType":
         """The type of a product of this one, unless the caller asks for another."""
         return BF16 if self.is_fp8 else S32 if self.is_integer else element_type(self.numpy)

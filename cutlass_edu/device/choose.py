@@ -1,6 +1,7 @@
 """Choosing a kernel: the best family that the GPU has, then the likeliest of its candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from cutlass_edu.kernel.candidates import candidate_table, shapes_of
 from cutlass_edu.kernel.family import FAMILIES
 from cutlass_edu.kernel.fitted_cost import fitted_model
 from cutlass_edu.kernel.fitted_tiles import unclipped_if_whole
-from cutlass_edu.kernel.workload import Workload
+from cutlass_edu.kernel.workload import Estimate, KernelTable, Workload
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
 
@@ -28,20 +29,32 @@ def choose(
         backend: The GPU, real or simulated.
         split_k: As for `gemm`: None, a number of slices, or "stream".
     """
-    table, slices = candidate_table(problems, backend, split_k)
-    work, is_offered = workload(problems), slices > 0
-    estimate = fitted_model().estimate if table.is_fitted else estimate_table
-    found = estimate(table, np.maximum(slices, 1), work)
+    table, work = candidate_table(problems, backend, split_k), workload(problems)
+    if not table.is_fitted:
+        return _fastest(table, estimate_table, work, split_k is None)
+    # Every tile's height is a multiple of 8, so eight values of M can share one estimate.
+    ((batch, m, n, k),) = work.shapes
+    work = work._replace(shapes=((batch, m + -m % 8, n, k),))
+    best, why = _remembered_fastest(table, fitted_model().estimate, work, split_k is None)
+    return unclipped_if_whole(best, problems[0]), why
+
+
+def _fastest(
+    table: KernelTable, estimate: Callable[..., Estimate], work: Workload, may_split: bool
+) -> tuple[GemmConfig, str]:
+    slices = table.useful_slices(work.shapes) if may_split else table.split_k
+    found, is_offered = estimate(table, np.maximum(slices, 1), work), slices > 0
     # The last key counts most. So it is the fastest of those offered whose workspace is modest.
     row = np.lexsort((found.cycles, found.workspace > MOST_WORKSPACE, ~is_offered))[0]
     best, blocks = table.config(row, slices[row]), int(found.work_tiles[row] * table.blocks[row])
-    if table.is_fitted:
-        best = unclipped_if_whole(best, problems[0])
     why_this_family = FAMILIES[best.family].reason.format(work.element)
     return best, (
         f"{why_this_family}; of {np.count_nonzero(is_offered)} candidates this is estimated "
-        f"fastest, with {blocks} pieces of work for {backend.sm_count} multiprocessors"
+        f"fastest, with {blocks} pieces of work for {table.sm_count} multiprocessors"
     )
+
+
+_remembered_fastest = lru_cache(maxsize=2**14)(_fastest)
 
 
 def workload(problems: Sequence[Problem]) -> Workload:

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-import numpy as np
-
 from cutlass_edu.dtypes import ElementType
 from cutlass_edu.kernel import fitted_tiles
 from cutlass_edu.kernel.config import GemmConfig
@@ -25,7 +23,8 @@ def candidates(
     problems: Sequence[Problem], backend: Backend, split_k: int | str | None = None
 ) -> list[GemmConfig]:
     """What `candidate_table` offers, as a list."""
-    table, slices = candidate_table(problems, backend, split_k)
+    table = candidate_table(problems, backend, split_k)
+    slices = table.useful_slices(shapes_of(problems)) if split_k is None else table.split_k
     configs = [table.config(row, count) for row, count in enumerate(slices) if count]
     if table.is_fitted:
         return [fitted_tiles.unclipped_if_whole(config, problems[0]) for config in configs]
@@ -34,16 +33,13 @@ def candidates(
 
 def candidate_table(
     problems: Sequence[Problem], backend: Backend, split_k: int | str | None = None
-) -> tuple[KernelTable, np.ndarray]:
+) -> KernelTable:
     """Cross the tiles of the best family for these types with the schedules that suit each.
 
     Args:
         problems: What one launch is to compute.
         backend: The GPU, real or simulated.
         split_k: As for `gemm`: None, a number of slices, or "stream".
-
-    Returns:
-        The table, and each row's slices of K. A row with 0 slices is no candidate.
     """
     first, is_grouped = problems[0], len(problems) > 1
     family = next(f for f in FAMILIES.values() if f.supports(first.a_type, first.b_type, backend))
@@ -56,7 +52,7 @@ def candidate_table(
         if first.block_scales and family is HOPPER and not is_grouped:
             tiles = [replace(config, tma_scales=True) for config in tiles]
         table = _crossed_table(family, tuple(tiles), is_grouped, split_k, *kind)
-    return table, table.useful_slices(shapes_of(problems)) if split_k is None else table.split_k
+    return table
 
 
 @lru_cache(maxsize=256)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from typing import Any
 
 from cutlass_edu.arch.warpgroup_mma import WGMMA_K_BYTES, WGMMA_M
 from cutlass_edu.dtypes import BF16, E4M3, E5M2, F16, S8, TF32, U8, ElementType
@@ -88,29 +89,17 @@ class Hopper(Family):
         self, config: GemmConfig, problem: Problem, backend: Backend
     ) -> WarpSpecializedMainloop:
         """Build the mainloop, or say why this configuration cannot work."""
-        m, n, k = config.tile
-        a = SharedOperand(problem.a_type, m, _is_mn_major(problem.a, problem.a_type))
-        b = SharedOperand(problem.b_type, n, _is_mn_major(problem.b, problem.b_type))
-        if k != a.depth:
-            raise ValueError(f"a hopper tile of {a.element} is {a.depth} deep (128 bytes), not {k}")
+        m, n, _ = config.tile
         if problem.block_scales and not problem.has_column_scales and SCALE_BLOCK % n:
             raise ValueError(f"with block scales a tile's n must divide {SCALE_BLOCK}, unlike {n}")
         if config.transposed and problem.second_b is not None:
             raise ValueError(f"two Bs must share wgmma's N, so {config} cannot be transposed")
-        a_rows = m if a.mn_major else rows_to_fetch(config, problem.shape[1])
-        mma = WarpgroupMma(a, b, 1 if config.pingpong else _consumers(config), config.transposed)
-        kind = _kind_of_mainloop(config, problem)
-        loop = interned(kind(mma, 2, config.cluster, a_rows, clipped=config.clipped))
-        stages = config.stages or _stages_that_fit(config, loop, problem, backend)
-        if not 2 <= stages <= _MOST_STAGES:
-            raise ValueError(f"a hopper pipeline has 2 to {_MOST_STAGES} stages, not {stages}")
-        loop = interned(replace(loop, stages=stages))
-        needed, available = loop.registers + _OTHER_REGISTERS, _consumer_registers(config)
-        if needed > available:
-            raise ValueError(
-                f"{config} needs {needed} registers a thread, and can have {available}"
-            )
-        return loop
+        a = problem.a_type, _is_mn_major(problem.a, problem.a_type)
+        b = problem.b_type, _is_mn_major(problem.b, problem.b_type)
+        a_rows = m if a[1] else rows_to_fetch(config, problem.shape[1])
+        kind, fields = _kind_of_mainloop(config, problem)
+        room = _room_for_stages(config, problem.d.itemsize, backend.shared_bytes_per_block)
+        return _mainloop(config, a, b, room, kind, a_rows, **fields)
 
     def for_two_products(self, mainloop: WarpSpecializedMainloop) -> WarpSpecializedMainloop:
         """Fill half of B's tile from each B, so that one wgmma multiplies by both."""
@@ -198,22 +187,48 @@ def _is_mn_major(view: View, element: ElementType) -> bool:
     return not is_along_k and view.T.has_aligned_rows(ALIGNMENT)
 
 
+@lru_cache(maxsize=1024)  # Each new shape asks for one, and few differ.
+def _mainloop(
+    config: GemmConfig,
+    a: tuple[ElementType, bool],
+    b: tuple[ElementType, bool],
+    room: int,
+    kind: Callable[..., WarpSpecializedMainloop],
+    a_rows: int,
+    **fields: Any,
+) -> WarpSpecializedMainloop:
+    """`a` and `b` are each operand's type, and whether it is MN-major. Stages fill the `room`."""
+    m, n, k = config.tile
+    tiles = SharedOperand(a[0], m, a[1]), SharedOperand(b[0], n, b[1])
+    if k != (depth := tiles[0].depth):
+        raise ValueError(f"a hopper tile of {a[0]} is {depth} deep (128 bytes), not {k}")
+    mma = WarpgroupMma(*tiles, 1 if config.pingpong else _consumers(config), config.transposed)
+    loop = interned(kind(mma, 2, config.cluster, a_rows, clipped=config.clipped, **fields))
+    stages = config.stages or min(max(room // loop.stage_bytes, 2), _MOST_STAGES)
+    if not 2 <= stages <= _MOST_STAGES:
+        raise ValueError(f"a hopper pipeline has 2 to {_MOST_STAGES} stages, not {stages}")
+    loop = interned(replace(loop, stages=stages))
+    needed, available = loop.registers + _OTHER_REGISTERS, _consumer_registers(config)
+    if needed > available:
+        raise ValueError(f"{config} needs {needed} registers a thread, and can have {available}")
+    return loop
+
+
 def _kind_of_mainloop(
     config: GemmConfig, problem: Problem
-) -> Callable[..., WarpSpecializedMainloop]:
-    """The simplest that can apply the problem's block scales, if it has any, as `config` asks."""
+) -> tuple[Callable[..., WarpSpecializedMainloop], dict[str, Any]]:
+    """The simplest that can apply any block scales as `config` asks, and its fields for them."""
     by_column = problem.has_column_scales
     if problem.block_scales is None or not (by_column or config.transposed or config.tma_scales):
-        return PromotingMainloop if promotes(problem) else WarpSpecializedMainloop
+        return PromotingMainloop if promotes(problem) else WarpSpecializedMainloop, {}
     (a_scales, b_scales), (m, n, _) = problem.block_scales, config.tile
     a_order = tma_order(a_scales, m) if config.tma_scales else None
-    return partial(
-        BlockScaledMainloop,
+    return BlockScaledMainloop, {
         # Along K, each row is a request of its own. `QuadScales` makes a quarter as many.
-        a_order=None if a_order == "k" and not config.transposed else a_order,
-        b_order=tma_order(b_scales.T, n if by_column else 1) if config.tma_scales else None,
-        b_span=1 if by_column else SCALE_BLOCK,
-    )
+        "a_order": None if a_order == "k" and not config.transposed else a_order,
+        "b_order": tma_order(b_scales.T, n if by_column else 1) if config.tma_scales else None,
+        "b_span": 1 if by_column else SCALE_BLOCK,
+    }
 
 
 def _wgmma_tile(config: GemmConfig) -> tuple[int, int]:
@@ -275,12 +290,10 @@ def rows_to_fetch(config: GemmConfig, rows: int) -> int:
     return next((few for few in (8, 16, 32) if rows <= few and few + n >= m), m)
 
 
-def _stages_that_fit(
-    config: GemmConfig, loop: WarpSpecializedMainloop, problem: Problem, backend: Backend
-) -> int:
-    """Fill shared memory with stages, once the barriers and the epilogue have their share."""
-    smem = SharedStorage(backend.shared_bytes_per_block)
+def _room_for_stages(config: GemmConfig, output_bytes: int, shared_bytes: int) -> int:
+    """The shared memory that is left once the barriers and the epilogue have their share."""
+    smem = SharedStorage(shared_bytes)
     smem.reserve(SWIZZLE_ALIGNMENT)  # The barriers fit in the padding before the epilogue.
     warps = _consumers(config) * _WARPS_IN_WARPGROUP
-    smem.reserve(least_staging_bytes(warps, config.chunk, min(problem.d.itemsize, 2)))
-    return min(max(smem.room() // loop.stage_bytes, 2), _MOST_STAGES)
+    smem.reserve(least_staging_bytes(warps, config.chunk, min(output_bytes, 2)))
+    return smem.room()
