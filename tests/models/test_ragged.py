@@ -301,8 +301,8 @@ def test_groups_along_k_take_two_bs(backend, name):
 
 
 def test_groups_in_a_list_share_one_epilogue(monkeypatch):
-    fused, fuse = [], formulas.fuse
-    monkeypatch.setattr(formulas, "fuse", lambda *x, **y: fused.append(x) or fuse(*x, **y))
+    fused, fuse = [], formulas.Keywords.fuse
+    monkeypatch.setattr(formulas.Keywords, "fuse", lambda *x: fused.append(x) or fuse(*x))
     a, b = operands(11, 8, 8, 3)
     results = ce.grouped_gemm(np.split(a, [1, 4]), list(b), alpha=[1, 0, 1], backend="sim")
     assert len(fused) == 2

@@ -49,7 +49,7 @@ def _instance(cls: Callable[[], Library]) -> Library:
 
 def is_array(value: Any) -> bool:
     """Whether `view_of` can look at it. NumPy's scalars are numbers, not arrays."""
-    if type(value) in GLANCES:
+    if _BY_TYPE.get(type(value), OURS) is not OURS:
         return True
     if type(value) in _NOT_ARRAYS or isinstance(value, np.generic):
         return False
