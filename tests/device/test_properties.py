@@ -54,7 +54,10 @@ def configs(family, kind):
 
 
 def check_one_product(data, gemm, backend, family):
-    draw, gpu = data.draw, resolve_backend(backend)
+    def draw(strategy, label):
+        return data.draw(strategy, label=label)
+
+    gpu = resolve_backend(backend)
     usable = [t for t in INPUTS if family is None or FAMILIES[family].supports(t, t, gpu)]
     kind = draw(st.sampled_from(usable), "type")
     config = family and draw(configs(family, kind), "config")
