@@ -39,6 +39,7 @@ def test_a_wrong_rung_fails_the_command_and_says_where(monkeypatch):
     assert "WRONG" in done.output and "d[0, 0] is NaN" in done.output
 
 
+@pytest.mark.slow
 def test_the_readers_rungs_run_under_ours(tmp_path, monkeypatch):
     folder = tmp_path / "cutlass-edu-course" / "my_kernels"
     folder.mkdir(parents=True)

@@ -121,6 +121,7 @@ each_build = some_exercises(lambda *x: declared(*x) and declared(*x).is_build)
 each_rung = some_exercises(lambda *x: declared(*x) and declared(*x).rung)
 
 
+@pytest.mark.slow
 @each_lesson
 def test_source_cells_are_the_packages_own(lesson):
     """If not: python -m cutlass_edu.course run NUMBER."""

@@ -85,6 +85,7 @@ def test_one_past_a_power_of_two(gemm, integers):
     test_tiny_or_ragged_shape(gemm, integers, 129, 257, 65)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("margin", [8, 3], ids=["aligned", "unaligned"])
 def test_nothing_past_the_edge_is_used_or_written(gemm, margin):
     a, b, border = nans(56, 56), nans(56, 56), 7 * ones(56, 56)
@@ -115,6 +116,7 @@ def test_a_misaligned_pointer_right_after_an_aligned_one(gemm, integers, name):
     assert_array_equal(gemm(**arrays | {"out": nans(64, 64), name: shifted}), aligned)
 
 
+@pytest.mark.slow
 def test_pitch_against_vector_width(gemm):
     for b in ones(64, 80)[:, :65], ones(64, 65)[:, :64]:
         assert (gemm(ones(8, 64), b) == 64).all()
@@ -198,6 +200,7 @@ ODD = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strides", ODD)
 def test_odd_strides(gemm, integers, strides):
     shape, take = ODD[strides]

@@ -91,6 +91,7 @@ def test_a_functor_gives_the_epilogue_and_its_type(gemm, integers):
     assert_array_equal(d, np.maximum(2 * a @ b, 1).astype(np.float32), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", ["blocks", "columns", "bfloat16 blocks", "nothing"])
 def test_block_scales(gemm, integers, other):
     a, b = integers(3, 200, dtype=np.float64), integers(200, 130, dtype=np.float64)

@@ -32,6 +32,7 @@ def on_the_simulator(monkeypatch):
     monkeypatch.setenv("CUTLASS_EDU_BACKEND", "sim")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", [p for p in files("cutlass_edu/**/*.py") if EXAMPLE.search(text(p))]
 )

@@ -87,6 +87,7 @@ def test_an_exception_gives_nan_for_that_element(name, backend):
     np.testing.assert_allclose(evaluate(RAISING[name], X, backend), np.where(X > 0, X + 1, np.nan))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*PYTHONS, *RAISING])
 def test_it_compiles(name):
     assert "st.global" in compiled({**PYTHONS, **RAISING}[name]).ptx

@@ -27,6 +27,7 @@ def gated_gemm(scheduler, mainloop, epilogue, schedule, gate, up, output):
     epilogue.store(values, output, work)
 
 
+@pytest.mark.slow
 def test_two_mainloops_share_one_epilogue(backend):
     m, n, k = 70, 40, 48
     rng = np.random.default_rng(0)

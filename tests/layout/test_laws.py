@@ -60,6 +60,7 @@ def test_powers_of_two_always_compose(a, b):
     assert offsets(composition(a, b)) == [coalesce(a)(index) for index in offsets(b)]
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(layouts(), layouts())
 def test_composition_is_right_or_refused(a, b):

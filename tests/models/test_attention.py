@@ -143,6 +143,7 @@ def test_huge_scores_choose_among_the_keys(hopper, size, sign):
     assert_right(o, q, k, v, scale=1, exact_scores=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [7.9, 8.1, 20])
 def test_climbing_scores(hopper, step):
     """Row 0's scores rise by `step` powers of 2 a tile, row 1's by half that, and row 2's fall."""

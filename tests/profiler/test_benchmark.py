@@ -122,6 +122,7 @@ def test_a_model_is_timed_and_served(tiny_llama):
     assert all(times["ours"] > 0 < times["peer"] for times in found.values())
 
 
+@pytest.mark.slow
 def test_a_wrong_model_is_not_timed(tiny_llama, monkeypatch):
     from cutlass_edu.torch import Linear
 

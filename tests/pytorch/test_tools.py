@@ -247,6 +247,7 @@ def test_only_a_tool_that_must_see_the_operator_pays_for_the_dispatcher(draw):
     assert seen == ["cutlass_edu.linear.default"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_tracers_and_checkpoints(models, draw):
     (swapped, theirs), (x, other) = models(True), draw((3, 4), (3, 4))

@@ -31,6 +31,7 @@ def counts_of(name):
     return ours, dict(zip(NSIGHT["metrics"], NSIGHT["counts"][name], strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(NSIGHT["counts"].keys() - {"ladder, tiled"}))
 def test_counts_equal_nsight_computes(name):
     ours, theirs = counts_of(name)
@@ -51,6 +52,7 @@ TYPES = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [key for key in PRODUCTS if key[-2:] not in ("/a", "/b")])
 def test_gemm_equals_cublas_in_every_bit(key):
     case, result = key.rsplit("/", 1)
