@@ -1,6 +1,7 @@
 """A kernel that the package does not have, from its public parts alone."""
 
 import numpy as np
+import pytest
 from numba import cuda
 
 import cutlass_edu as ce
