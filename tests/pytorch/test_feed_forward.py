@@ -212,11 +212,11 @@ def test_inductor_and_graphs(name):
 
 
 def test_a_registered_activation_that_changes_is_seen(device):
-    slope = [2.0]
-    ours.register_activation("scaled", lambda x: slope[0] * x, lambda x: slope[0])
+    slope = 2.0
+    ours.register_activation("scaled", lambda x: slope * x, lambda x: slope)
     x = torch.ones(1, 4, device=device)
-    for slope[0] in 2.0, 3.0:
-        assert ours.gated_linear(x, x, x, "scaled").item() == 16 * slope[0]
+    for slope in 2.0, 3.0:
+        assert ours.gated_linear(x, x, x, "scaled").item() == 16 * slope
 
 
 def test_errors_name_the_value(device):
