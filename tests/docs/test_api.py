@@ -3,8 +3,10 @@
 import doctest
 import re
 
-import public
 import pytest
+
+pytest.importorskip("griffe")
+import public
 import reference
 import topics
 import uses

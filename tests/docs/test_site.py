@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-pytest.importorskip("sphinx")
+pytest.importorskip("myst_nb")
 import address
 import charts
 import lessons
