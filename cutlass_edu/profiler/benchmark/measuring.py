@@ -90,7 +90,9 @@ METHOD = {
         "The median wall time of a call on 128 × 128 bf16 tensors whose addresses change, with "
         "the result allocated and no waiting for the GPU. The peer is `F.linear` for `linear`, and "
         "otherwise `torch.mm`. With gradients, only the forward call is timed. A new M is one that "
-        "no call has had, with its kernel compiled. `launch` starts a kernel of two arrays."
+        "no call has had, with its kernel compiled. These Ms are neighbours, and eight share one "
+        "choice of kernel, so an M far from the others costs more. `launch` starts a kernel of "
+        "two arrays."
     ),
     "model": (
         "Hugging Face's Llama in bf16 with random weights ({num_hidden_layers} layers, widths "
