@@ -7,7 +7,7 @@ from functools import lru_cache
 from cutlass_edu.dtypes import ElementType
 from cutlass_edu.kernel import fitted_tiles
 from cutlass_edu.kernel.config import GemmConfig
-from cutlass_edu.kernel.family import FAMILIES, Family
+from cutlass_edu.kernel.family import Family, best_family
 from cutlass_edu.kernel.hopper import HOPPER
 from cutlass_edu.kernel.problem import Problem
 from cutlass_edu.kernel.workload import KernelTable, Shape
@@ -42,7 +42,7 @@ def candidate_table(
         split_k: As for `gemm`: None, a number of slices, or "stream".
     """
     first, is_grouped = problems[0], len(problems) > 1
-    family = next(f for f in FAMILIES.values() if f.supports(first.a_type, first.b_type, backend))
+    family = best_family(first, backend)
     table, kind = None, (first.a_type, first.promote, backend.sm_count)
     if family is HOPPER and not is_grouped and split_k in (None, 1) and fitted_tiles.suit(first):
         product, may_transpose = fitted_tiles.product_of(first), fitted_tiles.may_transpose(first)

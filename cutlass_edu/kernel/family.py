@@ -130,6 +130,11 @@ class Family(ABC):
         return launch, epilogue
 
 
+def best_family(problem: Problem, backend: Backend) -> Family:
+    """The family of highest rank that can multiply a problem's types on this GPU."""
+    return next(f for f in FAMILIES.values() if f.supports(problem.a_type, problem.b_type, backend))
+
+
 def register_family(family: Family) -> None:
     """Let a `GemmConfig` name a family, and `gemm` choose it."""
     if family.name in FAMILIES:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from cutlass_edu.kernel.config import GemmConfig
 from cutlass_edu.kernel.division import ceil_div
-from cutlass_edu.kernel.family import FAMILIES
+from cutlass_edu.kernel.family import best_family
 from cutlass_edu.kernel.hopper import HOPPER
 from cutlass_edu.kernel.problem import Problem
 from cutlass_edu.runtime.backend import Backend
@@ -38,8 +38,7 @@ def has_scaled_rule(problems: Sequence[Problem], backend: Backend) -> bool:
     first = problems[0]
     if len(problems) > 1 or first.block_scales is None:
         return False
-    families = (x for x in FAMILIES.values() if x.supports(first.a_type, first.b_type, backend))
-    return next(families) is HOPPER
+    return best_family(first, backend) is HOPPER
 
 
 def choose_scaled(
