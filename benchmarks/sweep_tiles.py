@@ -34,7 +34,7 @@ from cutlass_edu.timing.stopwatch import speedup
 from cutlass_edu.timing.verification import Trial
 
 RECORDS = Path(__file__).parent / "sweeps"
-BENCHMARKS_SEEDS = (random_shapes.DEFAULT_SEED, 1225)  # The model is judged on these, not fitted.
+BENCHMARKS_SEEDS = random_shapes.DEFAULT_SEED, 1225, 1231  # To judge the model on, and never to fit.
 LIKELY, WILD = 12, 4  # How many kernels a shape times: the likeliest, and others drawn at random.
 SECONDS_EACH, ROUNDS = 0.002, 4
 

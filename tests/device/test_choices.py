@@ -11,27 +11,14 @@ from cutlass_edu.profiler.benchmark.rows import ROWS
 from cutlass_edu.runtime import View, resolve_backend
 
 BENCHMARK = recorded.load("benchmark").values
-# The README and the benchmarks page say that these rows' figures are of other kernels. A new record
-# makes the marks fail, and then they and those words must go.
-TO_RECORD_AGAIN = (
-    "large", "large-nn", "f16", "f16-nn", "medium", "skinny", "unaligned", "gelu", "activation",
-    "batched",
-)  # fmt: skip
-OUTDATED = pytest.mark.xfail(
-    reason="the benchmark must be recorded again on an H100", raises=AssertionError, strict=True
-)
-TIMED = [
-    pytest.param(row, id=row.name, marks=[OUTDATED] if row.name in TO_RECORD_AGAIN else [])
-    for row in ROWS
-    if row.name in BENCHMARK and row.name != "grouped"
-]
+TIMED = [row for row in ROWS if row.name in BENCHMARK and row.name != "grouped"]
 
 
 def square(element, size=4096):
     return View.placeholder((size, size), element.numpy)
 
 
-@pytest.mark.parametrize("row", TIMED)
+@pytest.mark.parametrize("row", TIMED, ids=lambda row: row.name)
 def test_the_kernels_are_those_that_the_benchmark_timed(row):
     backend = row.backend.replace("gpu", "sim")
     if ":" in backend:  # An H100 that is held to older instructions.
