@@ -17,7 +17,7 @@ from cutlass_edu import sim
 from cutlass_edu.runtime import Backend, CompiledKernel, Launch, launch
 from cutlass_edu.runtime.arguments import map_arrays
 from cutlass_edu.runtime.interop import is_simulated_array
-from cutlass_edu.runtime.launcher import observing
+from cutlass_edu.runtime.launcher import not_observing, observing
 from cutlass_edu.timing.racing import exclusive, has_turn
 
 BACKEND_VARIABLE = "CUTLASS_EDU_BACKEND"
@@ -84,6 +84,13 @@ def _in_turn(_: Launch, backend: Backend) -> Iterator[None]:
     with exclusive():
         yield
         cuda.synchronize()
+
+
+@contextlib.contextmanager
+def whole_turn() -> Iterator[None]:
+    """Keep the GPU for a measurement. An observed launch would cost the host ten times as much."""
+    with exclusive(), not_observing(_in_turn):
+        yield
 
 
 @contextlib.contextmanager

@@ -146,7 +146,7 @@ class Lesson:
             function: Returns numbers and strings, in lists and dictionaries.
             missing: The value if there is no recording either: the same shape, full of NaN.
         """
-        return self._measure(name, timing.exclusive()(function), missing)
+        return self._measure(name, launching.whole_turn()(function), missing)
 
     def _measure(self, name: str, function: Callable[[], Any], missing: Any) -> Measurement:
         if not self.on_gpu:

@@ -55,6 +55,17 @@ def observing(observer: Observer) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def not_observing(observer: Observer) -> Iterator[None]:
+    """Within this block, do without an observer, if it is in use."""
+    before = _observers.copy()
+    _observers[:] = [each for each in before if each is not observer]
+    try:
+        yield
+    finally:
+        _observers[:] = before
+
+
+@contextlib.contextmanager
 def _observed(launch: "Launch", backend: Backend) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for observer in _observers:

@@ -3,6 +3,7 @@
 import math
 import os
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,13 +11,14 @@ from numba import cuda, float32
 
 import cutlass_edu as ce
 from cutlass_edu import recorded
+from cutlass_edu.course import launching, notebook, sources
 from cutlass_edu.course import lesson as module
-from cutlass_edu.course import notebook, sources
 from cutlass_edu.course.transcript import statements_of
 from cutlass_edu.ladder.rung01_naive import naive_kernel
-from cutlass_edu.runtime import SetupError
+from cutlass_edu.runtime import SetupError, launcher, relaunch
 from cutlass_edu.runtime.gpu import toolchain
 from cutlass_edu.timing.exact import WrongResultError
+from cutlass_edu.timing.racing import has_turn
 
 
 @pytest.fixture
@@ -159,3 +161,14 @@ def test_a_source_cell_is_replaced_by_the_packages_text():
     assert sources.refreshed(f"{heading}\nTILE = 7") == f"{heading}\nTILE = 32"
     with pytest.raises(ValueError, match="does not define TYLE"):
         sources.refreshed(heading.replace("TILE", "TYLE"))
+
+
+def test_a_measurement_on_a_shared_gpu_launches_as_a_reader_does(monkeypatch, tmp_path):
+    """An observed launch is never remembered, so it would show ten times the host's true time."""
+    monkeypatch.setenv("CUTLASS_EDU_GPU_LOCK", str(tmp_path / "lock"))
+    arguments = count, (np.zeros(2, np.int32),), ()
+    monkeypatch.setattr(relaunch, "split", lambda *_: ("key", [], []))
+    with launching.launching_on(replace(ce.resolve_backend("sim"), device=0)):
+        with launching.whole_turn():
+            assert has_turn() and launcher._key_of(*arguments)[0] is not None
+        assert not has_turn() and launcher._key_of(*arguments)[0] is None
