@@ -15,7 +15,7 @@ from cutlass_edu.course import launching, notebook, sources
 from cutlass_edu.course import lesson as module
 from cutlass_edu.course.transcript import statements_of
 from cutlass_edu.ladder.rung01_naive import naive_kernel
-from cutlass_edu.runtime import SetupError, launcher, relaunch
+from cutlass_edu.runtime import SetupError, launcher, relaunch, resolve_backend
 from cutlass_edu.runtime.gpu import toolchain
 from cutlass_edu.timing.exact import WrongResultError
 from cutlass_edu.timing.racing import has_turn
@@ -168,7 +168,7 @@ def test_a_measurement_on_a_shared_gpu_launches_as_a_reader_does(monkeypatch, tm
     monkeypatch.setenv("CUTLASS_EDU_GPU_LOCK", str(tmp_path / "lock"))
     arguments = count, (np.zeros(2, np.int32),), ()
     monkeypatch.setattr(relaunch, "split", lambda *_: ("key", [], []))
-    with launching.launching_on(replace(ce.resolve_backend("sim"), device=0)):
+    with launching.launching_on(replace(resolve_backend("sim"), device=0)):
         with launching.whole_turn():
             assert has_turn() and launcher._key_of(*arguments)[0] is not None
         assert not has_turn() and launcher._key_of(*arguments)[0] is None
