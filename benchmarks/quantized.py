@@ -27,7 +27,7 @@ def neighbours(chosen: ce.GemmConfig) -> list[ce.GemmConfig]:
     family: Any = FAMILIES[chosen.family]
     m, n, k = chosen.tile
     whole = replace(chosen, schedule=family.schedule, split_k=1)
-    sliced = [replace(chosen, schedule=family.split_schedule, split_k=x) for x in (2, 3, 4, 8)]
+    sliced = [replace(chosen, schedule=family.split_schedule, split_k=x) for x in range(2, 9)]
     widths = [replace(chosen, tile=(m, other, k)) for other in (64, 128) if other != n]
     return list(dict.fromkeys([chosen, whole, *sliced, *widths]))
 

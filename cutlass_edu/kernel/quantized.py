@@ -1,5 +1,6 @@
 """The families for a quantized B, and the choice of their tiles."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -34,6 +35,12 @@ _WIDTHS = {64: (1, 1), 128: (2, 1), 192: (3, 1), 256: (2, 2)}
 _MOST_STAGES = 16
 _UNPACKING_ROWS = 16  # On an H100, a tile takes as long as if it had so many more rows.
 _TILE_COST = 1  # Filling the pipeline, and the epilogue: a guess, in the time of one K tile.
+_ADDING_COST = 6  # Likewise, for a second kernel that adds the slices of K.
+_STREAMING_WARPGROUPS = 4  # The consumers that share a multiprocessor, in one block or several.
+_STREAMING_WAIT = (
+    0.7  # What they all wait for in a K tile, in the time that one takes to unpack it.
+)
+_CLUSTER_REACH = 0.85  # The share of the multiprocessors that clusters of 3 to 8 are sure to fill.
 
 
 class QuantizedFamily(Family):
@@ -44,13 +51,11 @@ class QuantizedFamily(Family):
             kernel to compile.
         slice_counts: The numbers of slices of K that it chooses among.
         split_schedule: The schedule for more than one slice.
-        adding_cost: A guess at what adding the slices takes, in the time of one K tile.
     """
 
     heights: tuple[int, ...]
     slice_counts: Sequence[int] = range(1, 17)
     split_schedule = "split_k_parallel"
-    adding_cost = 6
 
     def supports(self, a_type: ElementType, b_type: ElementType, backend: Backend) -> bool:
         """Whether A is of 16 bits and B is quantized."""
@@ -86,6 +91,20 @@ class QuantizedFamily(Family):
     def blocks_per_sm(self, config: GemmConfig) -> int:
         """How many of its blocks a multiprocessor runs at once."""
         return 1
+
+    def useful_slices(self, config: GemmConfig, tiles: int, sm_count: int) -> list[int]:
+        """The numbers of slices of K that are worth estimating, if D has so many tiles."""
+        workers = sm_count * self.blocks_per_sm(config)
+        most = 2 * workers // tiles if tiles < workers else 1
+        return [x for x in self.slice_counts if x <= most]
+
+    def cost(
+        self, config: GemmConfig, blocks: int, slices: int, depth: int, sm_count: int
+    ) -> float:
+        """The busiest multiprocessor's time, in no unit, for blocks that take `depth` K tiles."""
+        (m, n, _), waves = config.tile, ceil_div(blocks, sm_count * self.blocks_per_sm(config))
+        k_tiles = waves * (depth + _TILE_COST) + _ADDING_COST * (slices > 1)
+        return k_tiles * n * (m + _UNPACKING_ROWS)
 
     def describe(self, mainloop: Any, backend: Backend) -> Description:
         """Say how the mainloop is built."""
@@ -176,9 +195,8 @@ class QuantizedStreaming(QuantizedWgmma):
     reason = "M is small, so the time goes on reading the weights once"
     schedule = "data_parallel"
     heights = 16, 32
-    slice_counts = 1, 2, 3, 4, 8  # These share out a block's warps about evenly.
+    slice_counts = range(1, 9)  # A cluster has at most 8 blocks.
     split_schedule = "split_k_serial"
-    adding_cost = 1
 
     def check(self, config: GemmConfig) -> None:
         """Refuse a schedule that a cluster cannot follow."""
@@ -191,11 +209,30 @@ class QuantizedStreaming(QuantizedWgmma):
             )
 
     def candidates(self, problem: Problem, backend: Backend) -> list[GemmConfig]:
-        """The lowest tile that covers M: a narrow one, if wide ones cannot fill half the GPU."""
-        config, (batch, _, n, _) = super().candidates(problem, backend)[-1], problem.shape
-        most_blocks = batch * ceil_div(n, config.tile[1]) * self.slice_counts[-1]
-        is_narrow = 2 * most_blocks <= backend.sm_count
+        """The lowest tile that covers M.
+
+        Narrow tiles share the work out more evenly. But four blocks then share a multiprocessor's
+        shared memory, which leaves too few stages for 8-bit codes or a second B.
+        """
+        config = super().candidates(problem, backend)[-1]
+        is_narrow = problem.b_type.bits == 4 and len(problem.bs) == 1
         return [_config(self.name, config.tile[0], 64, self.schedule, 1) if is_narrow else config]
+
+    def blocks_per_sm(self, config: GemmConfig) -> int:
+        """Several, if the tile is small."""
+        return self._sharers(TransposedTile(config.tile[0], *_WIDTHS[config.tile[1]]))
+
+    def useful_slices(self, config: GemmConfig, tiles: int, sm_count: int) -> list[int]:
+        """Those that let all the blocks run at once."""
+        room = self.blocks_per_sm(config)
+        return [x for x in self.slice_counts if x == 1 or _crowd(tiles * x, x, sm_count) <= room]
+
+    def cost(
+        self, config: GemmConfig, blocks: int, slices: int, depth: int, sm_count: int
+    ) -> float:
+        """A multiprocessor's warpgroups take turns to unpack, but wait for memory together."""
+        warpgroups = _crowd(blocks, slices, sm_count) * _WIDTHS[config.tile[1]][0]
+        return depth * (warpgroups + _STREAMING_WAIT)
 
     def scheduler(self, config: GemmConfig, order: TileOrder) -> Scheduler:
         """One block for each slice."""
@@ -209,7 +246,7 @@ class QuantizedStreaming(QuantizedWgmma):
         """A block's share of shared memory, less what adding the slices takes."""
         reserved = backend.shared_bytes_per_sm - backend.shared_bytes_per_block  # By the GPU.
         share = backend.shared_bytes_per_sm // self._sharers(warps) - reserved
-        return share - self._reduction(config, warps).shared_bytes
+        return share - self._reduction(warps).shared_bytes
 
     def kernel(
         self,
@@ -223,7 +260,7 @@ class QuantizedStreaming(QuantizedWgmma):
             raise ValueError(f"a group runs in one persistent launch, which {config} is not")
         smem, warps = SharedStorage(backend.shared_bytes_per_block), mainloop.warps
         smem.place(mainloop)
-        reduction = smem.place(self._reduction(config, warps))
+        reduction = smem.place(self._reduction(warps))
         epilogue = choose_epilogue(warps.accumulators, problems, warps.threads // WARP_SIZE, smem)
         launch = Launch(
             streaming_gemm, 1, warps.threads + WARP_SIZE, (reduction,), smem.used,
@@ -233,14 +270,20 @@ class QuantizedStreaming(QuantizedWgmma):
         return launch, epilogue
 
     def _sharers(self, warps: TransposedTile) -> int:
-        """How many blocks share a multiprocessor: two, if each can do with half the registers."""
-        return 2 if warps.m <= 32 and warps.warpgroups <= 2 and warps.strips == 1 else 1
+        """How many blocks share a multiprocessor: only one, unless they need few registers."""
+        is_small = warps.m <= 32 and warps.strips == 1
+        return _STREAMING_WARPGROUPS // warps.warpgroups if is_small else 1
 
-    def _reduction(self, config: GemmConfig, warps: TransposedTile) -> ClusterReduction:
-        """It has room for every usual number of slices, so that they share one kernel."""
-        sizes = self.slice_counts if config.split_k in self.slice_counts else (config.split_k,)
-        slots = max(ClusterReduction.slots_for(warps.threads // WARP_SIZE, x) for x in sizes)
+    def _reduction(self, warps: TransposedTile) -> ClusterReduction:
+        """It has room for any number of slices, so that they all share one kernel."""
+        count = warps.threads // WARP_SIZE
+        slots = max(ClusterReduction.slots_for(count, x) for x in self.slice_counts)
         return ClusterReduction(warps.accumulators, slots)
+
+
+def _crowd(blocks: int, cluster: int, sm_count: int) -> int:
+    """The blocks on the busiest multiprocessor. A cluster lies within one group of those."""
+    return math.ceil(blocks / (sm_count * (_CLUSTER_REACH if cluster > 2 else 1)))
 
 
 class QuantizedMmaSync(QuantizedFamily):
@@ -295,15 +338,13 @@ def choose_quantized(
     split = "split_k_serial" if len(problems) > 1 else family.split_schedule
     options = []
     for config in family.candidates(max(problems, key=lambda x: x.shape[1]), backend):
-        (m, n, _), workers = config.tile, backend.sm_count * family.blocks_per_sm(config)
+        (m, n, _), sm_count = config.tile, backend.sm_count
         tiles = sum(b * ceil_div(rows, m) * ceil_div(cols, n) for b, rows, cols, _ in shapes)
-        most = 2 * workers // tiles if tiles < workers else 1
         asked = 1 if split_k == "stream" else split_k
-        counts = [x for x in family.slice_counts if x <= most] if asked is None else [int(asked)]
+        counts = family.useful_slices(config, tiles, sm_count) if asked is None else [int(asked)]
         for slices in counts:
-            waves, adding = ceil_div(tiles * slices, workers), family.adding_cost * (slices > 1)
-            depth = waves * (ceil_div(k_tiles, slices) + _TILE_COST) + adding
-            options.append((depth * n * (m + _UNPACKING_ROWS), slices, -n, m, tiles))
+            cost = family.cost(config, tiles * slices, slices, ceil_div(k_tiles, slices), sm_count)
+            options.append((cost, slices, -n, m, tiles))
     _, slices, minus_n, m, tiles = min(options)  # Of equals: fewer slices, then the wider tile.
     schedule = "stream_k" if split_k == "stream" else split if slices > 1 else family.schedule
     return _config(family.name, m, -minus_n, schedule, slices), (

@@ -1,8 +1,8 @@
 """Hopper's kernel for a few rows of A, which streams each weight through once.
 
 Such a product takes a few microseconds, and starting and ending a kernel takes about as long. So
-a block leaves half of its multiprocessor free. The next kernel in the stream starts there, sets
-itself up and has L2 fetch its first weights, all while this one is still multiplying.
+blocks are small, and several share a multiprocessor. Wherever there is room, the next kernel in the
+stream sets itself up and has L2 fetch its first weights, while this one is still multiplying.
 """
 
 from collections.abc import Sequence

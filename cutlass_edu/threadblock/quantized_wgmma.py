@@ -23,7 +23,6 @@ from cutlass_edu.warp.shared_operand import TILE_K_BYTES, SharedOperand
 from cutlass_edu.warp.transposed_tile import TransposedTile
 
 _STEPS_IN_BOX = STEPS // 2  # A swizzled box of A is 64 deep, so a K tile has two.
-_PREFETCHED_K_TILES = 8
 
 
 class Operands(NamedTuple):
@@ -172,12 +171,14 @@ class QuantizedWgmmaMainloop(Part):
 
     @device_function
     def prefetch_weights(self, operands: Operands, work: Work) -> None:
-        """Have L2 fetch the first K tiles of `work`. A thread does this for each 64 columns."""
+        """Have L2 fetch the first K tile of `work`. A thread does this for each 64 columns.
+
+        More would take bandwidth from the kernel before, which is still running.
+        """
         size, strip = self.unpacker.packing.block_bytes, work.column // BLOCK_N + cuda.threadIdx.x
-        start, nbytes = work.first_k * size, min(work.k_count, _PREFETCHED_K_TILES) * size
         if cuda.threadIdx.x < self.tile[1] // BLOCK_N and strip < len(operands.blocks[0]):
             for product in unrolled(self.products):
-                arch.l2_prefetch(operands.blocks[product], (strip, start), nbytes)
+                arch.l2_prefetch(operands.blocks[product], (strip, work.first_k * size), size)
 
     @device_function
     def acquire(self, operands: Operands) -> None:

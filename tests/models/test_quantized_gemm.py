@@ -119,6 +119,7 @@ def test_the_widest_tile(backend, family):
 @pytest.mark.parametrize(
     ("slices", "k"),
     [
+        pytest.param(7, 1100, marks=pytest.mark.exhaustive),  # Three blocks add nothing up.
         (3, 400),  # Four K tiles, so the slices are uneven; and so are the blocks' shares of warps.
         pytest.param(8, 600, marks=pytest.mark.exhaustive),  # Five blocks, for four warps.
     ],
@@ -275,10 +276,20 @@ def test_the_machine_code_is_clean(m, name, dtype, sm, instruction):
         *(pytest.param(x, y, marks=pytest.mark.exhaustive) for x in NAMES[1:] for y in (F16, BF16)),
     ],
 )
-def test_two_streaming_blocks_share_a_multiprocessor(name, dtype):
-    plan = planned(32, name=name, dtype=dtype, config=ce.GemmConfig(STREAMING, (32, 128, 128)))
-    assert plan.launches[0].resident_clusters(plan.backend) == 2 * plan.backend.sm_count
+@pytest.mark.parametrize(("width", "blocks"), [(64, 4), (128, 2)])
+def test_streaming_blocks_share_a_multiprocessor(name, dtype, width, blocks):
+    plan = planned(32, name=name, dtype=dtype, config=ce.GemmConfig(STREAMING, (32, width, 128)))
+    assert plan.launches[0].resident_clusters(plan.backend) == blocks * plan.backend.sm_count
     check_machine_code(plan, "HGMMA.64x32x16")
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "slices"), [(4096, 14336, 7), (11008, 4096, 2), (8192, 2048, 2), (28672, 8192, 1)]
+)
+def test_streaming_leaves_no_cluster_waiting_for_room(n, k, slices):
+    """On an H100, one more slice than this is 15 to 25% slower for each of the first three."""
+    config = planned(16, n, k).config
+    assert (config.family, config.tile[1], config.split_k) == (STREAMING, 64, slices)
 
 
 def check_machine_code(plan, instruction):
