@@ -194,6 +194,14 @@ def test_no_scale_comes_from_global_memory():
     assert launch.args[2].stages == 4
 
 
+@pytest.mark.slow
+def test_row_major_scales_cost_no_spill_and_no_stage():
+    launch = planned(hopper(256, 128, stages=None, tma_scales=True, cluster=(1, 2)), 56, "C")
+    compiled = launch.compile(resolve_backend("sim"))
+    assert not re.search(r"C75(0[4-9]|1[0-5])", compiled.log), compiled.log
+    assert (compiled.spill_bytes, launch.args[2].stages) == (0, 4)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("config", FAMILIES[:2], ids=lambda config: config.family)
 def test_batches_and_columns_compile(config):
