@@ -22,7 +22,7 @@ from cutlass_edu.kernel import GemmConfig, fitted_tiles
 from cutlass_edu.kernel.fitted_cost import fitted_model
 from cutlass_edu.kernel.workload import KernelTable
 from cutlass_edu.profiler.benchmark import random_shapes
-from cutlass_edu.profiler.benchmark.random_shapes import RandomShape
+from cutlass_edu.profiler.benchmark.random_shapes import BATCHED, KINDS, RandomShape
 from cutlass_edu.profiler.benchmark.rows import ROWS
 from cutlass_edu.profiler.compiling import Job, compiling, offline
 from cutlass_edu.profiler.selection import config_named, why_not
@@ -34,9 +34,10 @@ from cutlass_edu.timing.stopwatch import speedup
 from cutlass_edu.timing.verification import Trial
 
 RECORDS = Path(__file__).parent / "sweeps"
-BENCHMARKS_SEEDS = random_shapes.DEFAULT_SEED, 1225, 1231  # To judge the model on, and never to fit.
+BENCHMARKS_SEEDS = random_shapes.DEFAULT_SEED, 1225, 1231, 1232  # These judge the model.
 LIKELY, WILD = 12, 4  # How many kernels a shape times: the likeliest, and others drawn at random.
 SECONDS_EACH, ROUNDS = 0.002, 4
+SUITE = "suite"  # The kind of the benchmark's fixed shapes.
 
 Shortlists = Mapping[str, tuple[RandomShape, list[GemmConfig]]]
 
@@ -55,12 +56,13 @@ def kernel_named(name: str) -> GemmConfig:
 
 def suite_shapes() -> dict[str, RandomShape]:
     """The benchmark's fixed bf16 shapes that need no repacking."""
-    products = dict.fromkeys(("large", "medium", "skinny"), "A @ B.T") | {"large-nn": "A @ B"}
+    products = dict.fromkeys(("large", "medium", "skinny", "batched"), "A @ B.T")
+    products["large-nn"] = "A @ B"
     return {
-        f"{row.name} {name}": RandomShape(row.name, case.m, case.n, case.k, products[row.name])
+        f"{row.name} {name}": RandomShape(SUITE, x.m, x.n, x.k, products[row.name], x.batch)
         for row in ROWS
         if row.name in products
-        for name, case in row.cases.items()
+        for name, x in row.cases.items()
     }
 
 
@@ -88,7 +90,7 @@ def jobs_for(shortlists: Shortlists, backend: Backend) -> list[Job]:
     """A job for `compiling` for each kernel. Of a shape, a kernel knows only whether D fits L2."""
     jobs = {}
     for shape, configs in shortlists.values():
-        outgrows_l2 = 2 * shape.m * shape.n > backend.l2_bytes
+        outgrows_l2 = 2 * shape.batch * shape.m * shape.n > backend.l2_bytes
         for config in configs:
             kernel = shape.product, replace(config, split_k=1), outgrows_l2
             jobs[kernel] = shape.case, {"config": config, "backend": backend}
@@ -149,6 +151,7 @@ def main() -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("--seed", type=int, help="each seed has 150 shapes")
     which.add_argument("--suite", action="store_true", help="the benchmark's fixed shapes instead")
+    parser.add_argument("--kinds", nargs="+", choices=[*KINDS, BATCHED], default=KINDS)
     parser.add_argument("--shapes", type=int, default=150, help="how many of those to take")
     parser.add_argument("--also", type=kernel_named, nargs="+", default=[], help="kernels to try")
     parser.add_argument("--seconds", type=float, default=60, help="for timing, after compiling")
@@ -167,7 +170,7 @@ def main() -> None:
         parser.error("timing needs a GPU and PyTorch")
 
     backend = resolve_backend("gpu")
-    drawn = suite_shapes() if options.suite else random_shapes.draw(options.seed)
+    drawn = suite_shapes() if options.suite else random_shapes.draw(options.seed, options.kinds)
     shapes = dict(itertools.islice(drawn.items(), options.shapes))
     shortlists = {
         name: (shape, shortlist(shape, backend, options.also)) for name, shape in shapes.items()

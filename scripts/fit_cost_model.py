@@ -23,7 +23,7 @@ from cutlass_edu.dtypes import BF16
 from cutlass_edu.kernel import GemmConfig
 from cutlass_edu.kernel.fitted_cost import FittedModel
 from cutlass_edu.kernel.workload import KernelTable, Workload
-from cutlass_edu.profiler.benchmark.random_shapes import KINDS, RandomShape, draw
+from cutlass_edu.profiler.benchmark.random_shapes import BATCHED, KINDS, RandomShape, draw
 from cutlass_edu.profiler.selection import config_named
 
 # The sweep has no activation, so it says nothing of one's cost.
@@ -37,6 +37,7 @@ DOUBT = 0.015  # A kernel whose estimate is so much higher is still chosen 1 / e
 CONSTANT_HOLD, PACE_HOLD = 1, 100  # What a squared change in the logarithm of each costs.
 FEWEST_TIMINGS = 3  # Of a kernel that is kept.
 UNTIMED_SEEDS = range(7080, 7100)  # Kernels are kept by their estimates on these shapes.
+DRAWN = (*KINDS, BATCHED)
 
 ANY_KERNEL = GemmConfig("hopper", (64, 64, 64))
 
@@ -60,7 +61,7 @@ class Timings:
         counts = [len(entry["seconds"]) for entry in entries]
         shapes = [RandomShape(**entry["shape"]) for entry in entries]
         configs = [parsed(name) for entry in entries for name in entry["seconds"]]
-        sizes = np.repeat([(1, x.m, x.n, x.k) for x in shapes], counts, axis=0)
+        sizes = np.repeat([(x.batch, x.m, x.n, x.k) for x in shapes], counts, axis=0)
         self.work = kind._replace(shapes=[tuple(sizes.T)])
         self.table = KernelTable(configs, kind.element, kind.promotes, sm_count)
         self.kernels = [(shapes[0].product, unsliced(config)) for config in configs]
@@ -68,7 +69,7 @@ class Timings:
         self.seconds = np.array([x for entry in entries for x in entry["seconds"].values()])
         self.cublas = np.array([entry["cublas"] for entry in entries])
         self.best = np.array([min(entry["seconds"].values()) for entry in entries])
-        self.importance = np.array([1 if x.kind in KINDS else SUITE_WEIGHT for x in shapes])
+        self.importance = np.array([1 if x.kind in DRAWN else SUITE_WEIGHT for x in shapes])
         # A slow kernel only has to lose, so its error counts for less.
         self.weights = (self.importance * self.best)[self.shape] / self.seconds
 
@@ -291,7 +292,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"no kernel has the {FEWEST_TIMINGS} timings that a fit needs")
 
     products = {product for product, _ in paces}
-    untimed = [x for seed in UNTIMED_SEEDS for x in draw(seed).values() if x.product in products]
+    drawn = [x for seed in UNTIMED_SEEDS for x in draw(seed, DRAWN).values()]
+    untimed = [x for x in drawn if x.product in products]
     paces = keep_kernels(untimed, record.values["sm_count"], model, paces, options.kernels)
     model, paces = fit_choices(timings, model, paces)
     for name in CONSTANTS:

@@ -150,11 +150,12 @@ def test_a_sweep_writes_what_the_fit_reads(sweep, tmp_path, monkeypatch):
     monkeypatch.setattr(sweep.timing, "machine", lambda: {"gpu": "made up"})
     monkeypatch.setattr(sweep, "cublas_peer", lambda case: None)
     monkeypatch.setattr(Arrays, "rotation", lambda *_: [])
-    shape, path = RandomShape("ragged", 3, 8, 8, "A @ B.T"), tmp_path / "sweep.json"
+    shape, path = RandomShape("batched", 3, 8, 8, "A @ B.T", batch=2), tmp_path / "sweep.json"
     assert sweep.sweep(dict.fromkeys("ab", (shape, [PLAIN, TRANSPOSED])), H100, 5, 0, path)
     (timings,), record = fitting.read([path])
     assert list(record.values["shapes"]) == ["a"]  # The time was up after one.
     assert timings.table.configs == [PLAIN, TRANSPOSED]
+    assert np.transpose(timings.work.shapes[0]).tolist() == [[2, 3, 8, 8]] * 2
     assert (timings.seconds.tolist(), timings.cublas.tolist()) == ([1, 2], [3])
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cutlass_edu.dtypes import BF16
@@ -10,12 +11,14 @@ from cutlass_edu.timing.case import Case, Matrix
 COUNT = 150
 DEFAULT_SEED = 1
 KINDS = ("decode", "forward", "input gradient", "weight gradient", "ragged")
+BATCHED = "batched"  # A further kind, which the cost model is fitted to as well.
 MOST_TOKENS, MOST_DECODE_TOKENS = 16384, 256
 WIDTHS = (
     512, 768, 896, 1024, 1280, 1536, 1792, 2048, 2304, 2560, 3072, 3584, 4096, 4864, 5120, 5632,
     6144, 7168, 8192, 8960, 11008, 12288, 13824,
 )  # fmt: skip
 RAGGED = range(64, 8192 + 1, 8)
+BATCHED_SIDES = 64, 128, 256, 384, 512, 768, 1024, 1536, 2048
 _ORDERS = {
     "A @ B.T": ("row", "column"),
     "A @ B": ("row", "row"),
@@ -35,21 +38,22 @@ class RandomShape(NamedTuple):
     n: int
     k: int
     product: str
+    batch: int = 1
 
     @property
     def case(self) -> Case:
         """What to measure."""
         a, b = (Matrix(BF16, order) for order in _ORDERS[self.product])
-        return Case(self.m, self.n, self.k, a, b, Matrix(BF16))
+        return Case(self.m, self.n, self.k, a, b, Matrix(BF16), batch=self.batch)
 
 
-def draw(seed: int) -> dict[str, RandomShape]:
+def draw(seed: int, kinds: Sequence[str] = KINDS) -> dict[str, RandomShape]:
     """The shapes of a seed, by name. Kinds take turns, so a run cut short is a fair sample."""
     generator = random.Random(seed)
-    kinds = itertools.islice(itertools.cycle(KINDS), COUNT)
+    turns = itertools.islice(itertools.cycle(kinds), COUNT)
     return {
-        f"{kind} {index // len(KINDS) + 1}": _one(kind, generator)
-        for index, kind in enumerate(kinds)
+        f"{kind} {index // len(kinds) + 1}": _one(kind, generator)
+        for index, kind in enumerate(turns)
     }
 
 
@@ -57,6 +61,9 @@ def _one(kind: str, generator: random.Random) -> RandomShape:
     if kind == "ragged":
         m, n, k = generator.choices(RAGGED, k=3)
         return RandomShape(kind, m, n, k, generator.choice(list(_ORDERS)))
+    if kind == BATCHED:
+        (m, n, k), batch = generator.choices(BATCHED_SIDES, k=3), 2 ** generator.randint(2, 7)
+        return RandomShape(kind, m, n, k, generator.choice(list(_ORDERS)), batch)
     most = MOST_DECODE_TOKENS if kind == "decode" else MOST_TOKENS
     tokens = round(most ** generator.random())
     outputs, inputs = generator.choices(WIDTHS, k=2)
