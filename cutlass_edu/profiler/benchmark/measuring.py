@@ -75,11 +75,12 @@ METHOD = {
         f"{random_shapes.RAGGED[-1]:,}, in one of three memory orders. All are timed in bursts."
     ),
     "kernels of models": (
-        "Ours is the default public call, which allocates its results as the peer's does. Every "
-        "element is first checked against plain PyTorch in float32. They are timed in bursts, but "
-        f"an eager row is the wall time of {ROUNDS} turns each, with a wait for the GPU after "
-        "every turn. Experts' shares of the rows are drawn from a Dirichlet distribution of "
-        "concentration 2, and no call has the routing of the one before it."
+        "Ours is the default public call, or lesson 24's for softmax and RMSNorm. It allocates its "
+        "results as the peer's does. Every element is first checked against plain PyTorch in "
+        "float32. They are timed in bursts, but an eager row is the wall time of "
+        f"{ROUNDS} turns each, with a wait for the GPU after every turn. Experts' shares of the "
+        "rows are drawn from a Dirichlet distribution of concentration 2, and no call has the "
+        "routing of the one before it."
     ),
     "sustained": (
         f"After {SUSTAINED_WARM_UP_SECONDS:.0f} s of load, each contender runs alone for two turns "
