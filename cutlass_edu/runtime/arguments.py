@@ -1,11 +1,11 @@
-"""A kernel's arguments: what they are to the compiler, and their bytes at a launch.
+"""A kernel's arguments: what they are to the compiler, and where their fields lie.
 
 An argument is a tree of (named) tuples. Its leaves are arrays, numbers, None, Parts, tensor maps
 and argument tables. Numba flattens the tree into *fields*, one kernel parameter each.
 """
 
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,17 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cutlass_edu.dtypes import ElementType
-from cutlass_edu.runtime.arrays import View, host_buffer, kernel_dtype
-from cutlass_edu.runtime.gpu import driver
+from cutlass_edu.runtime.arrays import View, kernel_dtype
 from cutlass_edu.runtime.gpu.driver import TENSOR_MAP_BYTES
-from cutlass_edu.runtime.gpu.encoding import address_replacer, encode_tensor_map
 from cutlass_edu.runtime.interop import is_array, view_of
 from cutlass_edu.runtime.tensor_map import TensorMap
 
 WORD_BYTES = 8
 
 # Most leaves are a scheduler's counts, so each walk over an argument asks for these first.
-_COUNT_TYPES = {kind: np.dtype(kind) for kind in (np.int32, np.uint32)}
+COUNT_TYPES = {kind: np.dtype(kind) for kind in (np.int32, np.uint32)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +78,7 @@ class Blank:
 
     def value(self, pointers: Sequence[int]) -> np.generic:
         """The argument for one launch."""
-        return _number_of_bits(pointers[self.slot], self.element)
+        return number_of_bits(pointers[self.slot], self.element)
 
 
 def float_bits(number: float) -> int:
@@ -94,13 +92,9 @@ def kernel_number(number: float, element: ElementType) -> np.generic:
         return element.numpy.type(number).view(element.storage)
 
 
-def _number_of_bits(bits: int, element: ElementType) -> np.generic:
+def number_of_bits(bits: int, element: ElementType) -> np.generic:
+    """`kernel_number`, from `float_bits`."""
     return kernel_number(struct.unpack("<d", bits.to_bytes(8, "little"))[0], element)
-
-
-@lru_cache(maxsize=256)
-def _word_of_bits(bits: int, element: ElementType) -> int:
-    return int.from_bytes(_number_of_bits(bits, element).tobytes(), "little")
 
 
 def fill_blanks(argument: Any, pointers: Sequence[int]) -> Any:
@@ -119,7 +113,7 @@ def rebuild(like: tuple[Any, ...], members: Iterable[Any]) -> tuple[Any, ...]:
 
 def map_arrays(argument: Any, change: Callable[[Any], Any]) -> Any:
     """Rebuild an argument with `change` applied to every array in it."""
-    if type(argument) in _COUNT_TYPES:
+    if type(argument) in COUNT_TYPES:
         return argument
     if isinstance(argument, tuple):
         return rebuild(argument, [map_arrays(member, change) for member in argument])
@@ -142,13 +136,19 @@ def place_tables(argument: Any, allocate: Callable[[int], View]) -> Any:
 
 def leaves_of(members: tuple[Any, ...]) -> list[Any]:
     """All that is in a tuple and in the tuples within it, in order."""
-    leaves = []
-    for member in members:
-        if isinstance(member, tuple):
-            leaves += leaves_of(member)
-        else:
-            leaves.append(member)
+    leaves: list[Any] = []
+    _flatten(members, leaves, [])
     return leaves
+
+
+def _flatten(members: tuple[Any, ...], leaves: list[Any], tuples: list[Any]) -> None:
+    """Append the leaves, and for each tuple its class, its length and where its leaves start."""
+    tuples += type(members), len(members), len(leaves)
+    for member in members:
+        if type(member) in COUNT_TYPES or not isinstance(member, tuple):
+            leaves.append(member)
+        else:
+            _flatten(member, leaves, tuples)
 
 
 def arrays_in(argument: Any) -> list[Any]:
@@ -211,7 +211,7 @@ def signature_of(argument: Any) -> Any:
     """What a compiled kernel depends on. A number gives its dtype; a Part or None, itself."""
     if isinstance(argument, tuple):
         members = [
-            _COUNT_TYPES[type(x)] if type(x) in _COUNT_TYPES else signature_of(x) for x in argument
+            COUNT_TYPES[type(x)] if type(x) in COUNT_TYPES else signature_of(x) for x in argument
         ]
         return TupleSignature(type(argument), tuple(members))
     if argument is None or _is_part(argument.__class__):
@@ -243,6 +243,26 @@ def signature_of(argument: Any) -> Any:
     )
 
 
+_KNOWN_BY_TYPE = frozenset({*COUNT_TYPES, TensorMap, type(None)})
+
+
+def outline_of(args: tuple[Any, ...]) -> tuple[list[Any], Hashable]:
+    """The leaves, and a key that is equal only for arguments of one signature.
+
+    It is several times quicker than the signature to make and to look up, since it is flat and
+    knows a part by its ``id``. So whoever keeps it must keep the parts too.
+    """
+    leaves: list[Any] = []
+    tuples: list[Any] = []
+    _flatten(args, leaves, tuples)
+    details = [
+        id(leaf) if _is_part(leaf.__class__) else signature_of(leaf)
+        for leaf in leaves
+        if type(leaf) not in _KNOWN_BY_TYPE
+    ]
+    return leaves, (tuple(tuples), tuple(map(type, leaves)), tuple(details))
+
+
 def field_sizes(signature: Any) -> Iterator[int]:
     """The bytes that we set aside for each field: a word, or a whole tensor map."""
     if isinstance(signature, TupleSignature):
@@ -268,104 +288,15 @@ class RowLayout(NamedTuple):
 
 
 def lay_out(signature: Any) -> RowLayout:
-    """Place the fields in order, each on a multiple of its own size."""
-    return _lay_out(tuple(field_sizes(signature)))
+    """The layout of a row of arguments that has this signature."""
+    return lay_out_fields(tuple(field_sizes(signature)))
 
 
 @lru_cache(maxsize=256)
-def _lay_out(sizes: tuple[int, ...]) -> RowLayout:
+def lay_out_fields(sizes: tuple[int, ...]) -> RowLayout:
+    """Place fields in order, each on a multiple of its own size."""
     offsets, end, widest = [], 0, WORD_BYTES
     for size in sizes:
         offsets.append(end + -end % size)
         end, widest = offsets[-1] + size, max(widest, size)
     return RowLayout(tuple(offsets), end + -end % widest)
-
-
-def _fields(leaves: Iterable[Any]) -> list[Any]:
-    """Each field's value: an integer's bits, a View for its address, a TensorMap or a Blank."""
-    fields: list[Any] = []
-    for leaf in leaves:
-        if type(leaf) in _COUNT_TYPES:
-            fields.append(int(leaf) % 2**32)
-        elif leaf is None:
-            fields.append(0)
-        elif isinstance(leaf, (TensorMap, Blank)):
-            fields.append(leaf)
-        elif isinstance(leaf, View):  # Numba's array; the two zeros are for CPU arrays' owners.
-            fields += 0, 0, leaf.size, leaf.itemsize, leaf, *leaf.shape, *leaf.strides
-        elif isinstance(leaf, ArgumentTable):
-            fields += leaf.memory, len(leaf.rows)
-        elif isinstance(leaf, (complex, np.complexfloating)):
-            fields += _fields((leaf.real, leaf.imag))
-        elif isinstance(leaf, (int, float, np.generic)):
-            fields.append(int.from_bytes(np.asarray(leaf).tobytes(), "little"))
-    return fields  # A part has none.
-
-
-class PackedRows:
-    """Rows of arguments as bytes on the host: a launch's parameters, or a table's contents.
-
-    Args:
-        rows: Tuples of one signature.
-        pointers: Where each slot is, if not where its views say.
-
-    Attributes:
-        views: Every array whose address is in them.
-    """
-
-    def __init__(self, rows: Sequence[Any], pointers: Sequence[int] | None = None) -> None:
-        fields = [_fields(leaves_of((row,))) for row in rows]
-        sizes = [TENSOR_MAP_BYTES if isinstance(x, TensorMap) else WORD_BYTES for x in fields[0]]
-        self.layout = layout = _lay_out(tuple(sizes))
-        self.memory = host_buffer(max(len(rows) * layout.size, WORD_BYTES))
-        self.views: list[View] = []
-        self._words = words = self.memory.owner.data.cast("Q")
-        self._movable_words: list[tuple[int, int, int]] = []
-        self._movable_maps: list[tuple[Any, int, int]] = []
-        self._blanks: list[tuple[int, int, ElementType]] = []
-        for number, row in enumerate(fields):
-            for offset, field in zip(layout.offsets, row, strict=True):
-                word = (number * layout.size + offset) // WORD_BYTES
-                if type(field) is int:
-                    words[word] = field % 2**64
-                else:
-                    self._write(word, field, pointers)
-        if pointers is not None:
-            self.move(pointers, before=pointers)
-
-    def _write(self, word: int, field: Any, pointers: Sequence[int] | None) -> None:
-        if isinstance(field, TensorMap):
-            address, view = self.memory.pointer + word * WORD_BYTES, field.array
-            self.views.append(view)
-            if isinstance(slot := view.owner, Slot):
-                point_at = address_replacer(address)
-                self._movable_maps.append((point_at, slot.number, view.pointer - slot.pointer))
-                if pointers is not None:
-                    moved = pointers[slot.number] - slot.pointer
-                    view = view.restride(view.shape, view.strides, moved)
-            encode_tensor_map(address, view, field.box, field.swizzle, field.rounds_to_tf32)
-        elif isinstance(field, View):
-            self.views.append(field)
-            self._words[word] = field.pointer
-            if isinstance(slot := field.owner, Slot):
-                self._movable_words.append((word, slot.number, field.pointer - slot.pointer))
-        elif isinstance(field, Blank):
-            self._blanks.append((word, field.slot, field.element))
-        else:
-            self._words[word] = int(field) % 2**64
-
-    def move(self, pointers: Sequence[int], before: Sequence[int] | None) -> None:
-        """Point every array in slot i at `pointers[i]`, and fill in the blanks."""
-        words = self._words
-        for word, slot, offset in self._movable_words:
-            words[word] = pointers[slot] + offset
-        for word, slot, element in self._blanks:
-            words[word] = _word_of_bits(pointers[slot], element)
-        for point_at, slot, offset in self._movable_maps:
-            if before is None or pointers[slot] != before[slot]:
-                if status := point_at(pointers[slot] + offset):
-                    driver.fail(status)
-
-    def vary(self, field: int, slot: int) -> None:
-        """Let `move` also write the bits in `pointers[slot]` to a number's field."""
-        self._movable_words.append((self.layout.offsets[field] // WORD_BYTES, slot, 0))

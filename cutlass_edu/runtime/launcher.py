@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,10 @@ from cutlass_edu.hardware import Extents, Geometry
 from cutlass_edu.runtime import relaunch
 from cutlass_edu.runtime.arguments import (
     ArgumentTable,
-    PackedRows,
     Slot,
     arrays_in,
-    leaves_of,
     map_arrays,
+    outline_of,
     place_tables,
     signature_of,
     with_views,
@@ -27,7 +26,12 @@ from cutlass_edu.runtime.arguments import (
 from cutlass_edu.runtime.arrays import View, host_buffer, kernel_dtype
 from cutlass_edu.runtime.backend import Backend, backend_in_force, resolve_backend, wants_simulator
 from cutlass_edu.runtime.compiling.cache import BoundedCache
-from cutlass_edu.runtime.compiling.compiler import CompiledKernel, Request, compile_request
+from cutlass_edu.runtime.compiling.compiler import (
+    CompiledKernel,
+    Request,
+    compile_request,
+    is_settled,
+)
 from cutlass_edu.runtime.gpu import driver
 from cutlass_edu.runtime.interop import (
     OURS,
@@ -39,6 +43,7 @@ from cutlass_edu.runtime.interop import (
     view_of,
 )
 from cutlass_edu.runtime.interop.staging import Staging
+from cutlass_edu.runtime.parameters import PackedRows
 
 Observer = Callable[["Launch", Backend], contextlib.AbstractContextManager[Any]]
 _observers: list[Observer] = []
@@ -73,6 +78,11 @@ def _observed(launch: "Launch", backend: Backend) -> Iterator[None]:
         yield
 
 
+# Each new shape needs the same kernel again. The request keeps the outline's parts alive.
+_BY_OUTLINE: BoundedCache[tuple[Request, CompiledKernel]] = BoundedCache(1024)
+_remembered_geometry = lru_cache(maxsize=1024)(Geometry.checked)
+
+
 @dataclass(frozen=True, eq=False)
 class Launch:
     """A launch that has not happened yet. The attributes are the arguments of `launch`."""
@@ -92,25 +102,30 @@ class Launch:
         return checked.grid, checked.block, checked.cluster
 
     def _checked(self, backend: Backend) -> Geometry:
-        known = vars(self).get("_geometry")  # Planning, compiling and binding all ask for it.
-        if known is None or known.gpu is not backend:
-            known = Geometry.checked(
-                backend, self.grid, self.block, self.cluster, self.shared_bytes
-            )
-            vars(self)["_geometry"] = known
-        return known
+        extents = self.grid, self.block, self.cluster, self.shared_bytes
+        is_plain = {int}.issuperset(map(type, extents))
+        return (_remembered_geometry if is_plain else Geometry.checked)(backend, *extents)
 
     @cached_property
-    def _signature(self) -> Any:
-        return signature_of(tuple(self.args))
+    def _outline(self) -> tuple[list[Any], Hashable]:
+        return outline_of(tuple(self.args))
 
     def compile(self, backend: Backend) -> CompiledKernel:
         """The machine code that it runs. No GPU is needed for a simulated backend's."""
-        threads = self._checked(backend).block.size
-        bounds = (threads, int(self.blocks_per_sm)) if self.blocks_per_sm else None
-        return compile_request(
-            Request(self.kernel, self._signature, backend.arch, bounds, backend.hardware_arch)
-        )
+        return self._compiled(backend, self._checked(backend))
+
+    def _compiled(self, backend: Backend, geometry: Geometry) -> CompiledKernel:
+        bounds = (geometry.block.size, int(self.blocks_per_sm)) if self.blocks_per_sm else None
+        target = backend.arch, bounds, backend.hardware_arch
+        key = self.kernel, self._outline[1], target
+        with contextlib.suppress(TypeError):  # A table may hold a part that is not hashable.
+            if known := _BY_OUTLINE.get(key):
+                return known[1]
+        request = Request(self.kernel, signature_of(tuple(self.args)), *target)
+        compiled = compile_request(request)
+        if is_settled(request):
+            _BY_OUTLINE.put(key, (request, compiled))
+        return compiled
 
     def resident_clusters(self, backend: Backend) -> int:
         """How many of its clusters (or lone blocks) can be running at once, whatever the grid.
@@ -193,7 +208,8 @@ class BoundLaunch:
     ) -> None:
         assert backend.device is not None
         self._launch, self._backend, self._device = launch, backend, backend.device
-        geometry, compiled = launch._checked(backend), launch.compile(backend)
+        geometry = launch._checked(backend)
+        compiled = launch._compiled(backend, geometry)
         geometry.check_shared(compiled.static_shared_bytes)
         grid, block, cluster = geometry.grid, geometry.block, geometry.cluster
         function = driver.load_function(compiled.cubin, compiled.name, self._device)
@@ -201,7 +217,7 @@ class BoundLaunch:
             grid, block, launch.shared_bytes, cluster if cluster.size > 1 else None,
             launch.dependent and backend.sm >= 90,
         )  # fmt: skip
-        self._leaves = leaves = tuple(leaves_of(launch.args))  # Held, to keep arrays alive.
+        self._leaves = leaves = tuple(launch._outline[0])  # Held, to keep arrays alive.
         tables = []
         if ArgumentTable in map(type, leaves):
             allocate = partial(driver.allocate, device=self._device, stream=stream)

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
-from cutlass_edu.runtime.arrays import View
+import numpy as np
+
+from cutlass_edu.runtime.arrays import Shape
 from cutlass_edu.runtime.interop import view_of
 
 # The limits of cuTensorMapEncodeTiled, from the CUDA driver API's reference.
@@ -37,50 +40,54 @@ class TensorMap:
     rounds_to_tf32: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "box", tuple(map(int, self.box)))
+        object.__setattr__(self, "box", box := tuple(map(int, self.box)))
         view = view_of(self.array, "a tensor map's array")
-        self._check_array(view)
-        self._check_box(view)
-
-    def _check_array(self, view: View) -> None:
-        if not 1 <= view.ndim <= MAX_RANK or min(view.shape) < 1 or max(view.shape) > MAX_EXTENT:
-            raise ValueError(
-                f"a tensor map needs 1 to {MAX_RANK} axes of 1 to 2**31 elements each, "
-                f"not shape {view.shape}"
-            )
-        if view.itemsize not in (1, 2, 4, 8):
-            raise TypeError(f"a tensor map needs elements of 1, 2, 4 or 8 bytes, not {view.dtype}")
+        _check_array(tuple(view.shape), tuple(view.strides), view.dtype)
         if self.rounds_to_tf32 and view.dtype != "float32":
             raise TypeError(f"only float32 can be rounded to tf32, not {view.dtype}")
-        if view.shape[-1] > 1 and view.strides[-1] != view.itemsize:
-            raise ValueError(
-                f"a tensor map needs a contiguous last axis, but this array of {view.dtype} has "
-                f"byte strides {view.strides}; describe its transpose, or copy it"
-            )
-        for extent, stride in zip(view.shape[:-1], view.strides[:-1], strict=True):
-            if extent > 1 and (stride % ALIGNMENT or not 0 <= stride < MAX_STRIDE):
-                raise ValueError(
-                    f"a tensor map needs byte strides that are multiples of {ALIGNMENT} from 0 to "
-                    f"2**40, not {view.strides}; pad the rows"
-                )
         # A host array gets an aligned address when it is copied to the device.
         if view.device is not None and view.pointer % ALIGNMENT:
             raise ValueError(
                 f"a tensor map's array must start on a multiple of {ALIGNMENT} bytes, "
                 f"not at {view.pointer:#x}"
             )
-
-    def _check_box(self, view: View) -> None:
-        if len(self.box) != view.ndim or min(self.box) < 1 or max(self.box) > MAX_BOX_EXTENT:
-            raise ValueError(
-                f"box must give 1 to {MAX_BOX_EXTENT} elements for each of the array's "
-                f"{view.ndim} axes, not {self.box}"
-            )
         if self.swizzle not in SWIZZLES:
             raise ValueError(f"swizzle must be one of {SWIZZLES} bytes, not {self.swizzle!r}")
-        row_bytes = self.box[-1] * view.itemsize
-        if row_bytes % ALIGNMENT or 0 < self.swizzle < row_bytes:
+        _check_box(box, len(view.shape), view.dtype.itemsize, self.swizzle)
+
+
+@lru_cache(maxsize=256)  # A call makes up to five maps, and most are like earlier ones.
+def _check_array(shape: Shape, strides: Shape, dtype: np.dtype) -> None:
+    if not 1 <= len(shape) <= MAX_RANK or min(shape) < 1 or max(shape) > MAX_EXTENT:
+        raise ValueError(
+            f"a tensor map needs 1 to {MAX_RANK} axes of 1 to 2**31 elements each, "
+            f"not shape {shape}"
+        )
+    if dtype.itemsize not in (1, 2, 4, 8):
+        raise TypeError(f"a tensor map needs elements of 1, 2, 4 or 8 bytes, not {dtype}")
+    if shape[-1] > 1 and strides[-1] != dtype.itemsize:
+        raise ValueError(
+            f"a tensor map needs a contiguous last axis, but this array of {dtype} has "
+            f"byte strides {strides}; describe its transpose, or copy it"
+        )
+    for extent, stride in zip(shape[:-1], strides[:-1], strict=True):
+        if extent > 1 and (stride % ALIGNMENT or not 0 <= stride < MAX_STRIDE):
             raise ValueError(
-                f"a row of box {self.box} is {row_bytes} bytes; it must be a multiple of "
-                f"{ALIGNMENT}, and no wider than the swizzle ({self.swizzle}) if there is one"
+                f"a tensor map needs byte strides that are multiples of {ALIGNMENT} from 0 to "
+                f"2**40, not {strides}; pad the rows"
             )
+
+
+@lru_cache(maxsize=1024)
+def _check_box(box: tuple[int, ...], ndim: int, itemsize: int, swizzle: int) -> None:
+    if len(box) != ndim or min(box) < 1 or max(box) > MAX_BOX_EXTENT:
+        raise ValueError(
+            f"box must give 1 to {MAX_BOX_EXTENT} elements for each of the array's "
+            f"{ndim} axes, not {box}"
+        )
+    row_bytes = box[-1] * itemsize
+    if row_bytes % ALIGNMENT or 0 < swizzle < row_bytes:
+        raise ValueError(
+            f"a row of box {box} is {row_bytes} bytes; it must be a multiple of "
+            f"{ALIGNMENT}, and no wider than the swizzle ({swizzle}) if there is one"
+        )

@@ -12,7 +12,7 @@ from cutlass_edu.device.planner import Planner
 from cutlass_edu.device.prepared import PreparedCall
 from cutlass_edu.dtypes import BF16, E4M3, F16, F32
 from cutlass_edu.kernel.remembered import forget_plans
-from cutlass_edu.runtime import View, resolve_backend
+from cutlass_edu.runtime import View, launcher, resolve_backend
 from cutlass_edu.runtime.compiling import background, compiler, to_ptx
 from cutlass_edu.runtime.program import Program
 from cutlass_edu.timing import exclusive
@@ -43,6 +43,7 @@ def seen(monkeypatch, tmp_path):
     monkeypatch.setenv(background.VARIABLE, "on")
     monkeypatch.setenv("CUTLASS_EDU_CACHE", str(tmp_path))
     compiler._COMPILED.clear()
+    launcher._BY_OUTLINE.clear()
     forget_plans()
     yield seen
     background._pools[-1].stop()

@@ -10,7 +10,7 @@ import pytest
 
 import cutlass_edu as ce
 from cutlass_edu.dtypes import BF16, E4M3, ELEMENT_TYPES, F16, F32
-from cutlass_edu.runtime import View, resolve_backend
+from cutlass_edu.runtime import View, launcher, resolve_backend
 from cutlass_edu.runtime.compiling import background, compiler
 
 SCRIPT = """
@@ -58,6 +58,7 @@ def pool(monkeypatch, tmp_path):
 def missing_kernel(**keywords):
     a, sim = View.placeholder((64, 64), BF16.numpy), resolve_backend("sim")
     compiler._COMPILED.clear()
+    launcher._BY_OUTLINE.clear()
     with pytest.raises(compiler.NotCompiledError) as raised, compiler.without_compiling():
         ce.plan(a, a.T, backend=sim, **keywords).compile()
     return raised.value
@@ -104,6 +105,7 @@ def test_a_copy_of_an_element_type_is_the_type_itself():
 def test_a_worker_makes_the_machine_code_that_we_would(element, keywords, monkeypatch, tmp_path):
     a, sim = View.placeholder((128, 128), element.numpy), resolve_backend("sim")
     compiler._COMPILED.clear()
+    launcher._BY_OUTLINE.clear()
     for launch in ce.plan(a, a.T, backend=sim, **keywords).launches:
         with pytest.raises(compiler.NotCompiledError) as raised, compiler.without_compiling():
             launch.compile(sim)

@@ -1,6 +1,7 @@
 """What a launch hands the driver, as seen by functions that take its place."""
 
 import ctypes
+import functools
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from cutlass_edu.dtypes import F32
 from cutlass_edu.runtime import Launch, TensorMap, View, launcher, resolve_backend
 from cutlass_edu.runtime.arguments import Blank, float_bits
 from cutlass_edu.runtime.gpu import driver, encoding
+from cutlass_edu.runtime.parameters import PackedRows
 from cutlass_edu.runtime.program import Program, in_slot
 
 cu = pytest.importorskip("cuda.bindings.driver")
@@ -23,8 +25,8 @@ def word(address):
 
 @pytest.fixture
 def seen(monkeypatch):
-    """Each launch. A tensor map here is its array's address, and nothing else."""
-    seen, encoded = SimpleNamespace(launches=[], status=0), cu.CUtensorMap()
+    """Each launch. A tensor map here is its array's address, and nothing else, plus `seen.tag`."""
+    seen, encoded = SimpleNamespace(launches=[], status=0, tag=0, encodings=0), cu.CUtensorMap()
 
     def launch(config, function, addresses, extra):
         config = cu.CUlaunchConfig(_ptr=config)
@@ -33,8 +35,12 @@ def seen(monkeypatch):
         return seen.status
 
     def write(address, value):
-        word(address).value = value
+        word(address).value = value + seen.tag
         return 0
+
+    def encode(kind, rank, pointer, *rest):
+        seen.encodings += 1
+        return write(encoded.getPtr(), pointer), encoded
 
     def exported(function, count):
         pointer = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * count)(function)
@@ -46,7 +52,7 @@ def seen(monkeypatch):
     }
     api = SimpleNamespace(**{name: getattr(cu, name) for name in dir(cu)})
     api.cuCtxGetCurrent = lambda: (0, cu.CUcontext(CONTEXT))
-    api.cuTensorMapEncodeTiled = lambda *args: (write(encoded.getPtr(), args[2]), encoded)
+    api.cuTensorMapEncodeTiled = encode
     monkeypatch.setattr(driver, "api", lambda: api)
     monkeypatch.setattr(driver, "_library", lambda: library)
     monkeypatch.setattr(driver, "direct", driver.direct.__wrapped__)
@@ -54,6 +60,7 @@ def seen(monkeypatch):
     monkeypatch.setattr(driver, "current_device", lambda: 0)
     monkeypatch.setattr(driver, "load_function", lambda *_: cu.CUfunction(FUNCTION))
     monkeypatch.setattr(encoding, "_is_blackwell", lambda device: False)
+    monkeypatch.setattr(encoding, "_encoded", functools.cache(encoding._encoded.__wrapped__))
     compiled = SimpleNamespace(cubin=b"", name="", static_shared_bytes=0)
     monkeypatch.setattr(launcher, "compile_request", lambda request: compiled)
     return seen
@@ -68,11 +75,13 @@ def program():
     return program
 
 
-def test_each_run_gives_its_own_addresses_numbers_and_stream(seen, program):
+@pytest.mark.parametrize("tag", [0, 2**60], ids=["address first", "another format"])
+def test_each_run_gives_its_own_addresses_numbers_and_stream(seen, program, tag):
+    seen.tag = tag
     for a, b, number, stream in (FAR, 2 * FAR, 1.5, 0), (3 * FAR, 2 * FAR + 256, -3, FAR + 5):
         program.run([a, b, float_bits(number)], stream)
         bits = int(np.float32(number).view(np.uint32))
-        values = [2**32 - 2, a + 128, 0, 0, 32, 2, b + 64, 32, 2, bits]
+        values = [2**32 - 2, a + 128 + tag, 0, 0, 32, 2, b + 64, 32, 2, bits]
         assert seen.launches.pop() == (7, stream, FUNCTION, None, values)
 
 
@@ -80,3 +89,19 @@ def test_a_refused_launch_is_an_error(seen, program):
     seen.status = 1
     with pytest.raises(driver.DriverError, match="CUDA_ERROR_INVALID_VALUE"):
         program.run([FAR, FAR, 0], 0)
+
+
+def test_only_an_equal_map_is_not_encoded_again(seen):
+    a = View.placeholder((8, 32), np.float32)
+    maps = [
+        TensorMap(a, (4, 8)),
+        TensorMap(a, (2, 8)),
+        TensorMap(a, (4, 8), swizzle=64),
+        TensorMap(a, (4, 8), rounds_to_tf32=True),
+        TensorMap(a[:7], (4, 8)),
+        TensorMap(replace(a, pointer=FAR), (4, 8)),
+        TensorMap(replace(a, strides=(256, 4)), (4, 8)),
+    ]
+    for _ in range(2):
+        PackedRows([tuple(maps)])
+        assert seen.encodings == len(maps)

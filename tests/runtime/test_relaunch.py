@@ -12,7 +12,7 @@ from numba import cuda
 import cutlass_edu as ce
 from cutlass_edu import arch
 from cutlass_edu.runtime import TensorMap, View, launcher, relaunch
-from cutlass_edu.runtime.arguments import PackedRows
+from cutlass_edu.runtime.parameters import PackedRows
 from cutlass_edu.runtime.parts import Part
 
 OFFSET = 0

@@ -160,6 +160,14 @@ def compile_request(request: Request) -> CompiledKernel:
     return compiled
 
 
+def is_settled(request: Request) -> bool:
+    """Whether it has been compiled, and holds nothing that could change and make that stale."""
+    try:
+        return _COMPILED.get(request) is not None
+    except TypeError:  # A user's part may not be hashable.
+        return False
+
+
 def _fetch(key: str) -> CompiledKernel | None:
     entry = disk.load(key)
     return CompiledKernel(cubin=base64.b64decode(entry.pop("cubin")), **entry) if entry else None

@@ -199,6 +199,8 @@ def _outside_capture() -> Iterator[None]:
 
 def is_capturing(stream: int) -> bool:
     """Whether work on a stream is being recorded into a CUDA graph."""
+    if not stream:  # The default stream cannot be.
+        return False
     capture_status = _OneInt()
     if status := direct("cuStreamIsCapturing", 2)(stream, capture_status):
         fail(status)
@@ -238,12 +240,18 @@ def launch_config(
     dependent: bool = False,
 ) -> Any:
     """Everything about a launch but its kernel, arguments and stream."""
-    cu = api()
-    config = cu.CUlaunchConfig()
+    config = api().CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = grid
     config.blockDimX, config.blockDimY, config.blockDimZ = block
     config.sharedMemBytes = shared_bytes
-    extras = []
+    if extras := _launch_attributes(None if cluster is None else tuple(cluster), dependent):
+        config.attrs, config.numAttrs = extras, len(extras)
+    return config
+
+
+@cache  # A configuration takes a copy of them.
+def _launch_attributes(cluster: tuple[int, ...] | None, dependent: bool) -> list[Any]:
+    cu, extras = api(), []
     if cluster is not None:
         extra = cu.CUlaunchAttribute()
         extra.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
@@ -255,9 +263,7 @@ def launch_config(
         extra.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         extra.value.programmaticStreamSerializationAllowed = 1
         extras.append(extra)
-    if extras:
-        config.attrs, config.numAttrs = extras, len(extras)
-    return config
+    return extras
 
 
 def launcher(config: Any, function: Any, addresses: Any) -> Callable[[], int]:
