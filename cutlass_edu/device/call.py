@@ -9,11 +9,12 @@ import numpy as np
 
 from cutlass_edu.device.options import Options
 from cutlass_edu.device.prepared import PreparedCall
+from cutlass_edu.device.resizing import Resized, suits_any_rows, without_rows
 from cutlass_edu.epilogue import Port
-from cutlass_edu.kernel.remembered import BY_ARRAYS, BY_VIEWS
+from cutlass_edu.kernel.remembered import BY_ALL_BUT_ROWS, BY_ARRAYS, BY_VIEWS
 from cutlass_edu.runtime.arguments import SlotNumber, float_bits
-from cutlass_edu.runtime.arrays import ALLOCATION_ALIGNMENT, View, kernel_dtype
-from cutlass_edu.runtime.backend import backend_setting, resolve_backend
+from cutlass_edu.runtime.arrays import ALLOCATION_ALIGNMENT, Shape, View, kernel_dtype
+from cutlass_edu.runtime.backend import backend_in_force, backend_setting, resolve_backend
 from cutlass_edu.runtime.interop import (
     GLANCES,
     OURS,
@@ -43,11 +44,17 @@ def run(values: Sequence[Any], options: Options, stream: Any) -> list[Any]:
     except (KeyError, TypeError, RuntimeError):  # An array that only a `Call` can describe.
         key = prepared = None
     if prepared is None:
-        call = Call(values, options, stream)
-        results = call.run()
-        if key is not None and call.is_plain:
-            BY_ARRAYS.put(key, call.prepared)
-        return results
+        shape, like = _all_but_rows(values[0], key, options)
+        if (first := BY_ALL_BUT_ROWS.get(like)) and first.problem:
+            prepared = Resized(first, shape, options)
+        else:
+            call = Call(values, options, stream)
+            if key is None or not call.is_plain:
+                return call.run()
+            prepared = call.prepared
+            if like and suits_any_rows(call.views, options):
+                BY_ALL_BUT_ROWS.put(like, prepared)
+        BY_ARRAYS.put(key, prepared)
     if stream is None:
         return prepared(values, options, pointers, None)
     handle = stream_handle(stream)
@@ -69,12 +76,27 @@ def _quick_key(values: Sequence[Any], options: Options) -> tuple[Hashable, list[
         if value is None or (type(value) in _NUMBERS and options.formula.is_constant(value)):
             key.append(value)
         elif type(value) not in _NUMBERS:
-            pointers[slot], description = GLANCES[type(value)](value)
-            key.append((description, pointers[slot] % ALLOCATION_ALIGNMENT))
+            pointer, description = GLANCES[type(value)](value)
+            # A tensor with no memory has address 0, and must not pass for an aligned one.
+            key.append((description, pointer % ALLOCATION_ALIGNMENT if pointer else None))
+            pointers[slot] = pointer
         else:
             key.append(SlotNumber)
             pointers[slot] = float_bits(value)
     return tuple(key), pointers
+
+
+def _all_but_rows(a: Any, key: Any, options: Options) -> tuple[Shape, Hashable]:
+    """A's shape, and a call's quick key without A's rows: None if it cannot do without them."""
+    if key is None or needs_gradient(a):
+        return (), None
+    try:
+        view = view_of(a, "a")
+    except (TypeError, ValueError):  # A `Call` will say what is wrong.
+        return (), None
+    if (rest := without_rows(view)) is None:
+        return (), None
+    return view.shape, (library_of(a), rest, key[0], key[2:], backend_in_force(options.backend))
 
 
 def _options_key(options: Options) -> Hashable:
@@ -86,6 +108,7 @@ class Call:
 
     Attributes:
         prepared: What it has in common with other calls on arrays like these.
+        views: Its arrays, by slot.
         is_plain: Whether its arrays are of one library and are used as they are.
     """
 
@@ -102,16 +125,14 @@ class Call:
             None if x is None and slot % len(ports) >= operands else self._convert(x, port, slot)
             for slot, (x, port) in enumerate(zip(values, itertools.cycle(ports)))
         ]
-        self._views = {slot: x for slot, x in enumerate(self._values) if isinstance(x, View)}
-        device = common_device(self._views, options.name)
+        self.views = {slot: x for slot, x in enumerate(self._values) if isinstance(x, View)}
+        device = common_device(self.views, options.name)
         backend = resolve_backend(options.backend, device)
 
         self._transfer = None
-        if backend.device != device or not all(
-            view.dtype.isnative for view in self._views.values()
-        ):
-            self._transfer = Transfer(self._views, backend.device, self._stream)
-        seen = self._transfer.stand_ins if self._transfer else self._views
+        if backend.device != device or not all(view.dtype.isnative for view in self.views.values()):
+            self._transfer = Transfer(self.views, backend.device, self._stream)
+        seen = self._transfer.stand_ins if self._transfer else self.views
         library = OURS if self._transfer else self._library
         placed = [seen.get(slot, value) for slot, value in enumerate(self._values)]
         for slot, matrix in packed.items():
@@ -123,7 +144,7 @@ class Call:
         )
         self.is_plain = (
             not self._transfer
-            and len(arrays) == len(self._views)
+            and len(arrays) == len(self.views)
             and all(library_of(array) is library for array in arrays)
         )
 
@@ -150,7 +171,7 @@ class Call:
     @property
     def overlaps(self) -> bool:
         """Whether a result shares memory with another argument."""
-        return not self._transfer and self.prepared.overlaps(self._pointers(self._views))
+        return not self._transfer and self.prepared.overlaps(self._pointers(self.views))
 
     def _pointers(self, views: dict[int, View]) -> list[int]:
         """Each slot's address, or its number's bits."""
@@ -159,7 +180,7 @@ class Call:
 
     def run(self) -> list[Any]:
         """Compute the results, as arrays of the first operand's library."""
-        with working_on(self._views, self._library, self._stream, self._other_streams):
+        with working_on(self.views, self._library, self._stream, self._other_streams):
             results = self._compute()
         outs = [self._given[slot] for slot in self.prepared.result_slots]
         for out in outs:
@@ -172,14 +193,14 @@ class Call:
     def _compute(self) -> list[Any]:
         prepared, options = self.prepared, self._options
         if self._transfer is None:
-            return prepared(self._given, options, self._pointers(self._views), self._stream)
+            return prepared(self._given, options, self._pointers(self.views), self._stream)
         if prepared.backend.is_simulated:
             prepared.check_size()
         copies = self._transfer.copy_in(skip=prepared.result_slots)
         placed = [copies.get(slot) for slot in range(len(self._given))]
         computed = prepared(placed, options, self._pointers(copies), self._stream)
         return [
-            self._transfer.copy_out(array, self._views.get(slot), self._library)
+            self._transfer.copy_out(array, self.views.get(slot), self._library)
             for slot, array in zip(prepared.result_slots, computed, strict=True)
         ]
 

@@ -41,6 +41,7 @@ class Planner:
         options: The call's.
         program: An empty one to write in.
         overlapping: Whether the results share memory with an input.
+        known: Problems to compute as well, which need no work to bring them to that form.
 
     Attributes:
         config: The kernel, or None if there is nothing to compute.
@@ -56,6 +57,7 @@ class Planner:
         options: Options,
         program: Program,
         overlapping: bool,
+        known: Sequence[Problem] = (),
     ) -> None:
         self.program = program
         self.config: GemmConfig | None = None
@@ -68,7 +70,7 @@ class Planner:
         self._is_one = sum(not product.is_empty for product in products) == 1
         self._has_block_scales = any(any(product.block_scales) for product in products)
         found = [self._problem(*pair) for pair in zip(products, outs, strict=True)]
-        for problems in _by_epilogue([problem for problem in found if problem]):
+        for problems in _by_epilogue([*known, *filter(None, found)]):
             self.config, self.reason = self._choose(problems, program.backend)
             self.problems += problems
             program.add(self._launches(problems, self.config))
@@ -185,6 +187,9 @@ class Planner:
     def _readable(self, problems: list[Problem], config: GemmConfig) -> list[Problem]:
         """The problems, with the operands repacked that the kernel cannot read."""
         first, count = problems[0], len(problems[0].bs)
+        if len(problems) == count == 1:
+            if can_read(config, first.a, first.a_type) and can_read(config, first.b, first.b_type):
+                return problems
         lefts = self._in_one_order("a", [x.a for x in problems], first.a_type, config)
         rights = self._in_one_order("b", [b for x in problems for b in x.bs], first.b_type, config)
         return [
@@ -196,8 +201,6 @@ class Planner:
         self, name: str, views: list[View], kind: ElementType, config: GemmConfig
     ) -> list[View]:
         """All the As or all the Bs of a launch, which reads them in one order."""
-        if len(views) == 1 and can_read(config, views[0], kind):
-            return views
         readable = {i: can_read(config, view, kind) for i, view in enumerate(views) if view.size}
         along_k = {i for i in readable if readable[i] and views[i].has_aligned_rows(16)}
         if all(readable.values()) and len(along_k) in (0, len(readable)):

@@ -9,6 +9,7 @@ from cutlass_edu.device.options import Options
 from cutlass_edu.device.planner import Planner
 from cutlass_edu.device.product import Product, check_product
 from cutlass_edu.epilogue import Port
+from cutlass_edu.kernel import Problem
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
 from cutlass_edu.runtime.compiling import background
@@ -31,7 +32,11 @@ class PreparedCall:
 
     Attributes:
         result_slots: The slot of each result.
+        problem: Once planned: what the kernel computes, if it is one product of the arrays as they
+            lie, with nothing copied.
     """
+
+    problem: Problem | None = None
 
     def __init__(
         self, values: Sequence[Any], options: Options, backend: Backend, library: Library
@@ -56,9 +61,13 @@ class PreparedCall:
             self._outs.append(outs)
         self.result_slots = list(self._allocators)
         self._spans = None if all(self._allocators.values()) else _Spans(values, ports)
+        self._begin(options)
+
+    def _begin(self, options: Options) -> None:
+        """Plan it now, unless the plan depends on what has been compiled when it runs."""
         self._routes: dict[bool, Route] = {}
         self._stand_ins: dict[bool, tuple[Route, list[str]]] = {}
-        if not (stand_ins.may_stand_in(options, backend) or stand_ins.is_rehearsing()):
+        if not (stand_ins.may_stand_in(options, self.backend) or stand_ins.is_rehearsing()):
             self.route(options, overlapping=False)
 
     def _check(self, values: Sequence[Any], options: Options) -> Product:
@@ -97,6 +106,8 @@ class PreparedCall:
 
     def _equipped(self, planner: Planner) -> Route:
         stand_ins.note_use(planner.config)
+        if len(planner.problems) == 1 and not planner.copies and planner.problems[0].a.size:
+            self.problem = planner.problems[0]
         size = planner.program.workspace_bytes
         return planner, self._library.scratch(size, self.backend.device) if size else None
 
@@ -130,7 +141,10 @@ class PreparedCall:
         """Refuse work that would keep the simulator busy for too long."""
         from cutlass_edu import sim
 
-        sim.check_work(sum(product.multiply_adds for product in self.products))
+        sim.check_work(self._multiply_adds())
+
+    def _multiply_adds(self) -> int:
+        return sum(product.multiply_adds for product in self.products)
 
     def __call__(
         self, values: Sequence[Any], options: Options, pointers: list[int], stream: int | None

@@ -24,7 +24,13 @@ _WHOLE = ("data_parallel", "persistent")
 _SLICED = ("split_k_serial", "split_k_parallel")  # Both add a tile's slices up in order.
 _GENERAL_TILE = 128, 128
 _USED: set[GemmConfig] = set()  # Those that have been planned here, and so may be compiled.
-_thread = threading.local()
+
+
+class _Thread(threading.local):
+    is_rehearsing = False
+
+
+_thread = _Thread()
 
 
 class StandIn(NamedTuple):
@@ -112,7 +118,7 @@ def rehearsal() -> Iterator[None]:
 
 def is_rehearsing() -> bool:
     """Whether this thread is inside `rehearsal`."""
-    return getattr(_thread, "is_rehearsing", False)
+    return _thread.is_rehearsing
 
 
 def rehearse(make: MakePlanner, options: Options, backend: Backend) -> None:

@@ -169,7 +169,7 @@ class Keywords(NamedTuple):
         """D."""
         return (Store("d", self.functor.output),) if self.functor else _JUST_D
 
-    def _is_fixed(self, *inputs: Any) -> bool:
+    def is_fixed(self, *inputs: Any) -> bool:
         """Whether it and these inputs are only names and numbers, which can key a cache."""
         is_named = self.functor is None and isinstance(self.activation, str | None)
         return is_named and {int, float}.issuperset(map(type, inputs))
@@ -178,7 +178,7 @@ class Keywords(NamedTuple):
         alpha, beta = inputs.get("alpha", 1), inputs.get("beta", int("c" in inputs))
         alpha, beta = (_distinct(x) if isinstance(x, View) else x for x in (alpha, beta))
         if self.functor is None:
-            typed = _remembered_functor if self._is_fixed(alpha, beta) else _typed_functor
+            typed = _remembered_functor if self.is_fixed(alpha, beta) else _typed_functor
             return typed(self.activation, alpha, beta, accumulator, types[0])
         return replace(self.functor, alpha=alpha, beta=beta).typed(accumulator, types[0])
 
@@ -197,7 +197,7 @@ class Keywords(NamedTuple):
         """The `Fusion` and its run-time arguments."""
         arrays = {name: x for name, x in inputs.items() if name not in ("alpha", "beta")}
         functor = self._typed(inputs, accumulator, types)
-        if not arrays and self._is_fixed(*inputs.values()):
+        if not arrays and self.is_fixed(*inputs.values()):
             return _remembered_fusion(functor, specialize=specialize)
         return fuse(functor, **arrays, specialize=specialize)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,8 @@ from cutlass_edu.kernel.combining import combining_launch
 from cutlass_edu.kernel.config import GemmConfig
 from cutlass_edu.kernel.division import ceil_div
 from cutlass_edu.kernel.family import FAMILIES, Family
+from cutlass_edu.kernel.hopper import Hopper
+from cutlass_edu.kernel.multistage import Multistage
 from cutlass_edu.kernel.problem import Problem
 from cutlass_edu.kernel.reduction import (
     Allocate,
@@ -22,13 +24,16 @@ from cutlass_edu.kernel.reduction import (
     SumSlices,
     workspace_array,
 )
-from cutlass_edu.kernel.schedulers import DataParallel, Persistent, TileOrder
-from cutlass_edu.kernel.stores import choose_epilogue
+from cutlass_edu.kernel.remembered import BY_KERNEL
+from cutlass_edu.kernel.schedulers import DataParallel, Persistent, Scheduler, TileOrder
+from cutlass_edu.kernel.simt import Simt
+from cutlass_edu.kernel.stores import choose_epilogue, kind_of_results
 from cutlass_edu.kernel.tiled import Task, tiled_gemm
 from cutlass_edu.runtime.arguments import ArgumentTable
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.runtime.backend import Backend
 from cutlass_edu.runtime.compiling.cache import BoundedCache
+from cutlass_edu.runtime.compiling.fingerprint import Survey
 from cutlass_edu.runtime.launcher import Launch
 from cutlass_edu.thread import device_function
 from cutlass_edu.thread.packing import Packing
@@ -38,6 +43,33 @@ from cutlass_edu.threadblock.two_products import Twice
 
 _BAND_ROWS = 2048  # With 132 tiles in flight, a band of about this height makes them a square.
 _RESIDENT: BoundedCache[int] = BoundedCache(1024)
+
+# Their `kernel` only hands the problems on to `choose_epilogue`. Any other's may look at a shape.
+_SAME_FOR_ANY_SHAPE = Hopper, Multistage, Simt
+
+
+@dataclass
+class _Kernel:
+    """What the launches of one kernel share, whatever the extents of their problems.
+
+    Attributes:
+        block: A launch of one block, whose arguments are the parts: all but the tasks.
+        scheduler: It makes each task's schedule.
+        mainloop: It makes each task's operands.
+        reduction: It makes each task's workspace, if slices meet in the kernel.
+        epilogue: It makes each task's output.
+        workers: How many fit on the GPU at once, or 0 until that has been asked.
+    """
+
+    block: Launch
+    scheduler: Scheduler
+    mainloop: Any
+    reduction: LastArrival | None
+    epilogue: Epilogue
+    workers: int = 0
+
+    def launch(self, grid: int, tasks: Any) -> Launch:
+        return replace(self.block, grid=grid, args=(*self.block.args, tasks))
 
 
 def can_read(config: GemmConfig, view: View, element: ElementType) -> bool:
@@ -137,16 +169,20 @@ def _parallel_split(
         arguments = tree.bind({})
     unfused = replace(problem, d=first, more_results=(*second,), fusion=tree, arguments=arguments)
 
-    scheduler, threads = DataParallel(TileOrder(adder.tile, band=1)), adder.accumulators.threads
-    schedule = scheduler.schedule((batch, m, n, slices))
-    epilogue = choose_epilogue(adder.accumulators, [problem], 1, SharedStorage(0))
-    output, combining = epilogue_output(epilogue, problem, allocate)
+    kernel = _remembered(partial(_adding_kernel, adder, problem), adder, problem, backend)
+    schedule = kernel.scheduler.schedule((batch, m, n, slices))
+    output, combining = epilogue_output(kernel.epilogue, problem, allocate)
     task = Task(schedule, (first, *second) if second else first, output)
-    adding = Launch(
-        tiled_gemm, int(schedule.pieces), threads, (scheduler, adder, None, epilogue, (task,)),
-        blocks_per_sm=adder.blocks_per_sm, dependent=True,
-    )  # fmt: skip
+    adding = kernel.launch(int(schedule.pieces), (task,))
     return [*_launches(config, mainloop, [unfused], backend, allocate), adding, *combining]
+
+
+def _adding_kernel(adder: Any, problem: Problem) -> _Kernel:
+    scheduler, threads = DataParallel(TileOrder(adder.tile, band=1)), adder.accumulators.threads
+    epilogue = choose_epilogue(adder.accumulators, [problem], 1, SharedStorage(0))
+    parts = scheduler, adder, None, epilogue
+    block = Launch(tiled_gemm, 1, threads, parts, blocks_per_sm=adder.blocks_per_sm, dependent=True)
+    return _Kernel(block, scheduler, adder, None, epilogue)
 
 
 def _launches(
@@ -156,19 +192,14 @@ def _launches(
     backend: Backend,
     allocate: Allocate,
 ) -> list[Launch]:
-    is_grouped = len(problems) > 1
-    order = tile_order(config, mainloop.tile)
-    scheduler = FAMILIES[config.family].scheduler(config, order)
-    if is_grouped and type(scheduler) is DataParallel:
-        scheduler = Persistent(order)
-    if is_grouped and not scheduler.is_persistent:
-        raise ValueError(f"a group needs a persistent scheduler, which {config.schedule} is not")
-    stores_slices = config.schedule == "split_k_parallel"
-    adds_slices = scheduler.splits_tiles and not stores_slices
-    reduction = LastArrival(mainloop.accumulators, order.blocks) if adds_slices else None
-    block, epilogue = FAMILIES[config.family].kernel(config, mainloop, problems, backend)
-    parts = (*block.args, scheduler, mainloop, reduction)
-    parts += (SliceStore(epilogue) if stores_slices else epilogue,)
+    first, is_grouped = problems[0], len(problems) > 1
+    assemble = partial(_multiplying_kernel, config, mainloop, problems, backend)
+    if is_grouped or type(FAMILIES[config.family]) not in _SAME_FOR_ANY_SHAPE:
+        kernel = assemble()
+    else:
+        choices = config, mainloop, first.block_scales is None
+        kernel = _remembered(assemble, choices, first, backend)
+    scheduler, reduction, blocks = kernel.scheduler, kernel.reduction, math.prod(config.cluster)
 
     def with_tasks(workers: int, allocate: Allocate) -> list[Launch]:
         tasks, combining, pieces = [], [], 0
@@ -176,25 +207,61 @@ def _launches(
             schedule = scheduler.schedule(problem.shape, workers, config.split_k, pieces % workers)
             pieces += int(schedule.pieces)
             b = problem.b if problem.second_b is None else problem.bs
-            operands = mainloop.operands(problem.a, b, problem.block_scales)
+            operands = kernel.mainloop.operands(problem.a, b, problem.block_scales)
             workspace = reduction and reduction.workspace(schedule.slots, allocate)
-            output, launches = epilogue_output(epilogue, problem, allocate)
+            output, launches = epilogue_output(kernel.epilogue, problem, allocate)
             tasks.append(Task(schedule, operands, output, workspace))
             combining += launches
-        grid = scheduler.workers(pieces, workers) * order.blocks
         table = ArgumentTable(tasks) if is_grouped else tuple(tasks)
-        return [replace(block, grid=grid, args=(*parts, table)), *combining]
+        grid = scheduler.workers(pieces, workers) * blocks
+        return [kernel.launch(grid, table), *combining]
 
-    workers = 1
-    if scheduler.is_persistent:
+    if scheduler.is_persistent and not kernel.workers:
         # How many workers fit depends on the compiled kernel, and so on its arguments' types.
-        key = parts, backend, is_grouped, problems[0].block_scales is None
-        workers = remembered_workers(
+        key = kernel.block.args, backend, is_grouped, first.block_scales is None
+        kernel.workers = remembered_workers(
             key, lambda: with_tasks(1, _nowhere)[0].resident_clusters(backend)
         )
-    if not workers or order.blocks > backend.sm_count:
-        raise ValueError(f"the {backend} has no room for a cluster of {order.blocks} in {config}")
+    workers = kernel.workers if scheduler.is_persistent else 1
+    if not workers or blocks > backend.sm_count:
+        raise ValueError(f"the {backend} has no room for a cluster of {blocks} in {config}")
     return with_tasks(workers, allocate)
+
+
+def _multiplying_kernel(
+    config: GemmConfig, mainloop: Any, problems: Sequence[Problem], backend: Backend
+) -> _Kernel:
+    family, order = FAMILIES[config.family], tile_order(config, mainloop.tile)
+    scheduler, is_grouped = family.scheduler(config, order), len(problems) > 1
+    if is_grouped and type(scheduler) is DataParallel:
+        scheduler = Persistent(order)
+    if is_grouped and not scheduler.is_persistent:
+        raise ValueError(f"a group needs a persistent scheduler, which {config.schedule} is not")
+    stores_slices = config.schedule == "split_k_parallel"
+    adds_slices = scheduler.splits_tiles and not stores_slices
+    reduction = LastArrival(mainloop.accumulators, order.blocks) if adds_slices else None
+    block, epilogue = family.kernel(config, mainloop, problems, backend)
+    parts = (*block.args, scheduler, mainloop, reduction)
+    parts += (SliceStore(epilogue) if stores_slices else epilogue,)
+    return _Kernel(replace(block, args=parts), scheduler, mainloop, reduction, epilogue)
+
+
+def _remembered(
+    assemble: Callable[[], _Kernel], choices: Hashable, problem: Problem, backend: Backend
+) -> _Kernel:
+    """The kernel of an earlier problem with the same choices, tree and kind of results, if any."""
+    key = choices, problem.fusion, kind_of_results(problem, backend), backend
+    try:
+        known = BY_KERNEL.get(key)
+    except TypeError:  # A user's node may not be hashable.
+        return assemble()
+    if known is not None:
+        return assemble() if known is False else known
+    kernel = assemble()
+    # A user's code can change, and two of its parts can be equal and yet compile differently.
+    is_ours = Survey((kernel.scheduler, problem.fusion), into_library=False).is_constant
+    BY_KERNEL.put(key, kernel if is_ours else False)
+    return kernel
 
 
 def _nowhere(nbytes: int, zeroed: bool = False) -> View:

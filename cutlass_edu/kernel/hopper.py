@@ -290,6 +290,7 @@ def rows_to_fetch(config: GemmConfig, rows: int) -> int:
     return next((few for few in (8, 16, 32) if rows <= few and few + n >= m), m)
 
 
+@lru_cache(maxsize=1024)
 def _room_for_stages(config: GemmConfig, output_bytes: int, shared_bytes: int) -> int:
     """The shared memory that is left once the barriers and the epilogue have their share."""
     smem = SharedStorage(shared_bytes)

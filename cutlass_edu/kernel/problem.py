@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from cutlass_edu.dtypes import ElementType
 from cutlass_edu.epilogue import Tree
+from cutlass_edu.runtime.arguments import map_arrays
 from cutlass_edu.runtime.arrays import View
 from cutlass_edu.threadblock.operands import has_column_scales
 
@@ -81,6 +82,17 @@ class Problem:
         if self.is_simple:
             return self.d.itemsize
         return sum(result.type.bytes for result in self.fusion.results if result.axes == "mn")
+
+    def with_rows(self, m: int) -> "Problem":
+        """The same with another M. It must have several rows, one result and no block scales."""
+
+        def resized(view: View) -> View:
+            if view.ndim != 3 or view.shape[1] == 1:  # An input that was not spread over D.
+                return view
+            return view.restride((view.shape[0], m, view.shape[2]), view.strides)
+
+        a, d, arguments = resized(self.a), resized(self.d), map_arrays(self.arguments, resized)
+        return Problem(a, self.b, d, self.a_type, self.b_type, self.fusion, arguments, self.promote)
 
     def with_operands(self, a: View, b: View, second_b: View | None = None) -> Self:
         """The same with other arrays for A and its Bs."""

@@ -10,8 +10,14 @@ BY_ARRAYS: BoundedCache[Any] = BoundedCache(1024)
 BY_VIEWS: BoundedCache[Any] = BoundedCache(1024)
 """Prepared calls, by the arrays' views. This serves every library."""
 
+BY_ALL_BUT_ROWS: BoundedCache[Any] = BoundedCache(1024)
+"""Prepared calls that would be right for an A with more rows or fewer."""
+
+BY_KERNEL: BoundedCache[Any] = BoundedCache(1024)
+"""The parts of each kernel, which the plans for many shapes share; False if they may not."""
+
 
 def forget_plans() -> None:
     """Make later calls choose their kernels afresh, as after a change of tuning."""
-    BY_ARRAYS.clear()
-    BY_VIEWS.clear()
+    for cache in BY_ARRAYS, BY_VIEWS, BY_ALL_BUT_ROWS, BY_KERNEL:
+        cache.clear()

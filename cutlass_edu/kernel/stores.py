@@ -1,6 +1,6 @@
 """Choosing an epilogue: the fastest that can write every result, in the shared memory left."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -77,6 +77,16 @@ def choose_epilogue(
         for x in tree.results
     )
     return TreeStore(accumulators, tree, tuple(sinks))
+
+
+def kind_of_results(problem: Problem, backend: Backend) -> Hashable:
+    """All that `choose_epilogue` asks about a problem's results. Many shapes answer alike."""
+    rows = [
+        (d.itemsize, vector_length(d), d.has_aligned_rows(d.itemsize), max(d.strides) < MAX_STRIDE)
+        for d in problem.results
+    ]
+    bytes_in_l2 = backend.l2_bytes // max([d.size for d in problem.results])  # for each element
+    return *rows, min(bytes_in_l2, problem.output_bytes)
 
 
 def by_warpgroups(epilogue: Any) -> Any:
