@@ -56,10 +56,12 @@ def recorder(
 def autograd_function(name: str, **rules: Callable[..., Any] | None) -> Callable[..., Tensor]:
     """The ``apply`` of an ``autograd.Function`` that has these methods.
 
-    It lacks that method's Python half, which is there for ``torch.func``.
+    It lacks that method's Python half, which is there for ``torch.func``. Likewise, its node calls
+    ``backward`` with no search for which method to call.
     """
     methods = {key: staticmethod(rule) for key, rule in rules.items() if rule is not None}
     function = type(name, (torch.autograd.Function,), methods)
+    function._backward_cls.apply = rules["backward"]  # type: ignore[attr-defined]
     return super(torch.autograd.Function, function).apply  # type: ignore[arg-type]
 
 

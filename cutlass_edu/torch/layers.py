@@ -25,7 +25,12 @@ class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         """Apply the layer and its activation."""
         is_apart = self._fusion is not None and self._fusion.leaves_activation()
-        return call_linear(input, self.weight, self.bias, None if is_apart else self.activation)
+        # ``self.weight`` first fails as a plain attribute, which is a tenth of a call's time.
+        # Pruning and parametrizations take a tensor out of this dictionary.
+        own = self._parameters
+        has_both = "weight" in own and "bias" in own
+        weight, bias = (own["weight"], own["bias"]) if has_both else (self.weight, self.bias)
+        return call_linear(input, weight, bias, None if is_apart else self.activation)
 
     def extra_repr(self) -> str:
         """What ``print(model)`` shows."""

@@ -315,3 +315,17 @@ def test_lora_by_peft(name, targets, hugging_face):
     expected, merged = theirs(hugging_face.tokens)[0], swapped.merge_and_unload()
     assert_close(merged(hugging_face.tokens)[0], expected, rtol=1e-5, atol=1e-5)
     assert ours.describe_swap(merged).fused
+
+
+@pytest.mark.parametrize("name", ["weight", "bias"])
+def test_a_layer_uses_a_pruned_or_parametrized_tensor(products, draw, name):
+    from torch.nn.utils import parametrize, prune
+
+    (x,) = draw((3, 4))
+    for edit in (
+        lambda layer: prune.l1_unstructured(layer, name, 0.5),
+        lambda layer: parametrize.register_parametrization(layer, name, nn.Tanh()),
+    ):
+        swapped, stock = pair(nn.Linear(4, 6), products.device)
+        edit(swapped), edit(stock)
+        assert_close(both_passes(swapped, x), both_passes(stock, x))
