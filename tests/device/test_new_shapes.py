@@ -70,6 +70,7 @@ def assert_as_if_alone(calls):
         {"c": tensor(N), "alpha": 2.5, "scale_a": tensor(1, dtype=torch.float32)},
         {"scale_b": tensor(N, dtype=torch.float32), "out_dtype": torch.float32},
         {"alpha": 0},
+        {"bias": torch.frombuffer(bytearray(2 * N + 1), dtype=torch.float16, offset=1)},
         {"split_k": 3},
         {"split_k": "stream"},
         {"backend": "sim:sm_80"},
