@@ -73,6 +73,8 @@ class FittedModel:
     # Factors on the bytes from device memory.
     reread: float = 0.1  # The share of B that each further row of tiles reads again.
     straddling_reread: float = 0.5
+    part_lines: float = 0.2  # More on D's, if a tile's rows end in the middle of a line of L2.
+    batch_overhang: float = 0.5  # More on all, times the share of a batch's tiles that is past D.
     imbalance: float = 0.3  # More, for each idle multiprocessor, if only some TPCs have two blocks.
 
     shared_memory: float = 1.15  # On the time in which wgmma reads its operands.
@@ -106,7 +108,10 @@ class FittedModel:
         a_bytes, b_bytes = (batch * depth * work.element.bytes * 1.0 * x for x in (rows, columns))
         elements = batch * rows * columns * 1.0
         rereads = np.minimum(tile_rows - 1, _MOST_REREADS) * (costs.reread * b_bytes)
-        traffic = rereads + (a_bytes + b_bytes + elements * work.output_bytes)
+        traffic = rereads + (a_bytes + b_bytes) + elements * costs.written
+        if np.any(batch > 1):
+            overhang = 1 - rows * columns / (tile_rows * table.height * tile_columns * table.width)
+            traffic *= 1 + self.batch_overhang * (batch > 1) * overhang
         traffic *= 1 + self.imbalance * shares_tpcs * (1 - waves / turns * costs.reach)
         memory = traffic / (self.from_memory * table.sm_count)
 
@@ -164,6 +169,7 @@ class _Costs:
         self.least_step = _norm(multiplying, copying, model.step_sharpness)
 
         stores = _BOX / np.gcd(table.n.astype(int), _BOX)  # A transposed tile's n is whole boxes.
+        self.written = kind.output_bytes * (1 + model.part_lines * (stores > 1))
         stored = np.where(is_split, acc_bytes, kind.output_bytes)
         stored = stored * np.where(is_split, 1, 1 + model.narrow_chunk * (stores - 1))
         stored *= np.where(table.transposed, model.transposed_store, 1)

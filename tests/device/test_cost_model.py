@@ -31,7 +31,7 @@ PRODUCTS = "A @ B.T", "A @ B", "A.T @ B"
 SWEEPS = Path(__file__).parents[2] / "benchmarks" / "sweeps"
 FITTED, HELD_OUT = sorted(SWEEPS.glob("*.json")), sorted(SWEEPS.glob("held_out/*.json"))
 TRUE = {"per_fetched_row": 4, "storing": 15, "second_kernel": 4000, "transposed_store": 1.8}
-SLOW_TILE = 128, 128, 64  # It takes 20% longer than those constants say.
+SLOW_TILE = 128, 128, 64
 PLAIN = GemmConfig("hopper", (64, 64, 64), schedule="persistent", clipped=True)
 TRANSPOSED = replace(PLAIN, transposed=True)
 SPLIT = replace(PLAIN, schedule="split_k_parallel")
@@ -60,14 +60,17 @@ def own_recordings(tmp_path, monkeypatch):
     forget()
 
 
-def made_up_record(sweep, path, count):
-    """What a GPU would record whose constants are `TRUE`, at 1.7 GHz and with 1% of noise."""
+def made_up_record(sweep, path, count, slow_tile=None):
+    """What a GPU would record whose constants are `TRUE`, at 1.7 GHz and with 1% of noise.
+
+    A kernel with `slow_tile` takes 20% longer than the constants say.
+    """
     noise, entries, truth = np.random.default_rng(0), {}, FittedModel(**TRUE)
     for name, shape in itertools.islice(draw(5).items(), count):
         configs = sweep.shortlist(shape, H100)
         table = KernelTable(configs, BF16, False, H100.sm_count)
         seconds = truth.estimate(table, table.split_k, fitting.workload_of(shape)).cycles / 1.7e9
-        seconds *= [noise.lognormal(0, 0.01) * 1.2 ** (x.tile == SLOW_TILE) for x in configs]
+        seconds *= [noise.lognormal(0, 0.01) * 1.2 ** (x.tile == slow_tile) for x in configs]
         times = dict(zip(map(str, configs), seconds, strict=True))
         entries[name] = {"shape": shape._asdict(), "cublas": seconds.min(), "seconds": times}
     Recording({"gpu": "made up"}, None, {"sm_count": H100.sm_count, "shapes": entries}).save(path)
@@ -79,12 +82,24 @@ def kept_paces():
 
 
 @pytest.mark.slow
-def test_the_fit_finds_known_constants_and_a_slow_kernel(sweep, tmp_path):
+def test_the_fit_finds_known_constants(sweep, tmp_path):
     timings, _ = fitting.read([made_up_record(sweep, tmp_path / "sweep.json", 100)])
     model = fitting.fit(timings, list(TRUE))
-    assert {name: getattr(model, name) for name in TRUE} == pytest.approx(TRUE, rel=0.15)
+    assert {name: getattr(model, name) for name in TRUE} == pytest.approx(TRUE, rel=0.03)
+
+
+@pytest.mark.slow
+def test_the_paces_find_a_slow_kernel_and_the_choices_avoid_it(sweep, tmp_path):
+    """Part of its cost leaks into the constants, so here the choices are what is judged."""
+    timings, _ = fitting.read([made_up_record(sweep, tmp_path / "sweep.json", 100, SLOW_TILE)])
+    model = fitting.fit(timings, list(TRUE))
     paces = fitting.fit_paces(timings, model)
     assert max(paces, key=paces.get)[1].tile == SLOW_TILE
+    paced, unpaced = (
+        statistics.geometric_mean(fitting.speeds(timings, model, x)["chosen over the best timed"])
+        for x in (paces, dict.fromkeys(paces, 1))
+    )
+    assert unpaced < 0.99 < paced
 
 
 @pytest.mark.slow
