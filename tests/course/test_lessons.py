@@ -16,7 +16,7 @@ from cutlass_edu import recorded
 from cutlass_edu.course import authoring, classroom, my_kernels
 from cutlass_edu.course.exercises import exercises_of
 from cutlass_edu.course.launching import launching_on
-from cutlass_edu.course.syllabus import MODELS, SYLLABUS
+from cutlass_edu.course.syllabus import SYLLABUS
 from cutlass_edu.course.transcript import needed_by, statements_of
 from cutlass_edu.ladder import climbing
 
@@ -141,10 +141,7 @@ def test_the_notebook_is_its_text(lesson):
 @each_lesson
 def test_its_timings_were_recorded_from_its_present_code(lesson):
     """If not, every reader with no GPU is told that they have changed it. Record it again."""
-    values = recorded.load(f"{lesson.key}/timings").values
-    if lesson.part == MODELS and not values:
-        pytest.skip("this lesson has not been recorded on a GPU")
-    digests = values["code"]
+    digests = recorded.load(f"{lesson.key}/timings").values["code"]
     cells = authoring.code_cells(authoring.notebook_from(lesson, text(lesson)))
     timed = [i for i, x in enumerate(cells) if re.search(MEASURING, x.source)]
     for i in timed:
