@@ -9,7 +9,7 @@ from cutlass_edu import arch
 from cutlass_edu.epilogue import Epilogue
 from cutlass_edu.kernel.reduction import LastArrival
 from cutlass_edu.kernel.schedulers import Scheduler
-from cutlass_edu.kernel.turns import first_turn, most_turns, turn_after
+from cutlass_edu.kernel.turns import current_turn, first_turn, most_turns
 from cutlass_edu.thread import Fragment, device_function
 from cutlass_edu.threadblock import TiledMainloop
 
@@ -53,7 +53,7 @@ def tiled_gemm(
     for number in range(len(tasks)):
         turn = first_turn(scheduler, tasks[number].schedule)
         for taken in range(most_turns(scheduler, tasks[number].schedule)):
-            turn = turn_after(scheduler, tasks[number].schedule, turn, taken)
+            turn = current_turn(scheduler, tasks[number].schedule, turn, taken)
             if not turn.has_work:
                 break
             work = scheduler.work(tasks[number].schedule, turn.place)

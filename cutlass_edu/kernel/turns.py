@@ -48,8 +48,8 @@ def next_turn(scheduler: Any, schedule: Any, turn: Turn) -> Turn:
 
 
 @device_function
-def turn_after(scheduler: Any, schedule: Any, last: Turn, taken: int) -> Turn:
-    """`next_turn` for the top of a loop, after `taken` turns. `last` starts as the first turn.
+def current_turn(scheduler: Any, schedule: Any, last: Turn, taken: int) -> Turn:
+    """The turn to take at the top of a loop, after `taken` others. `last` starts as the first.
 
     A counted turn comes from the loop's own counter. Given a second one, the compiler for sm_100
     keeps a loop of one turn, and moves the epilogue's addresses above the mainloop, which spills.
