@@ -9,11 +9,17 @@ import numpy as np
 
 from cutlass_edu.device.options import Options
 from cutlass_edu.device.prepared import PreparedCall
-from cutlass_edu.device.resizing import Resized, suits_any_rows, without_rows
+from cutlass_edu.device.resizing import (
+    Regrouped,
+    Resized,
+    each_without_rows,
+    suits_any_rows,
+    without_rows,
+)
 from cutlass_edu.epilogue import Port
 from cutlass_edu.kernel.remembered import BY_ALL_BUT_ROWS, BY_ARRAYS, BY_VIEWS
 from cutlass_edu.runtime.arguments import SlotNumber, float_bits
-from cutlass_edu.runtime.arrays import ALLOCATION_ALIGNMENT, Shape, View, kernel_dtype
+from cutlass_edu.runtime.arrays import ALLOCATION_ALIGNMENT, View, kernel_dtype
 from cutlass_edu.runtime.backend import backend_in_force, backend_setting, resolve_backend
 from cutlass_edu.runtime.interop import (
     GLANCES,
@@ -44,9 +50,12 @@ def run(values: Sequence[Any], options: Options, stream: Any) -> list[Any]:
     except (KeyError, TypeError, RuntimeError):  # An array that only a `Call` can describe.
         key = prepared = None
     if prepared is None:
-        shape, like = _all_but_rows(values[0], key, options)
-        if (first := BY_ALL_BUT_ROWS.get(like)) and first.problem:
-            prepared = Resized(first, shape, options)
+        lefts, like = _all_but_rows(values, key, options)
+        first = BY_ALL_BUT_ROWS.get(like)
+        if first and options.is_grouped:
+            prepared = Regrouped(first, lefts, options)
+        elif first and first.problem:
+            prepared = Resized(first, lefts[0].shape, options)
         else:
             call = Call(values, options, stream)
             if key is None or not call.is_plain:
@@ -86,17 +95,21 @@ def _quick_key(values: Sequence[Any], options: Options) -> tuple[Hashable, list[
     return tuple(key), pointers
 
 
-def _all_but_rows(a: Any, key: Any, options: Options) -> tuple[Shape, Hashable]:
-    """A's shape, and a call's quick key without A's rows: None if it cannot do without them."""
-    if key is None or needs_gradient(a):
-        return (), None
+def _all_but_rows(values: Sequence[Any], key: Any, options: Options) -> tuple[list[View], Hashable]:
+    """Each product's A, and the quick key without their rows: None if it cannot do without them."""
+    ports = len(options.formula.ports)
+    arrays = values[::ports]
+    if key is None or any(map(needs_gradient, arrays)):
+        return [], None
     try:
-        view = view_of(a, "a")
+        lefts = [view_of(a, "a") for a in arrays]
     except (TypeError, ValueError):  # A `Call` will say what is wrong.
-        return (), None
-    if (rest := without_rows(view)) is None:
-        return (), None
-    return view.shape, (library_of(a), rest, key[0], key[2:], backend_in_force(options.backend))
+        return [], None
+    if (rest := each_without_rows(lefts) if options.is_grouped else without_rows(lefts[0])) is None:
+        return [], None
+    others = list(key)
+    others[1::ports] = map(library_of, arrays)
+    return lefts, (rest, *others, backend_in_force(options.backend))
 
 
 def _options_key(options: Options) -> Hashable:

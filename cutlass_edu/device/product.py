@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,17 @@ class Product:
         batch, m, n, _, _ = self.geometry
         extents = (max(extent, 32) for extent in (m, n, self.operands[0].shape[-1]))
         return 0 if self.is_empty else math.prod((*batch, *extents, len(self.operands) - 1))
+
+    def with_a(self, a: View) -> "Product":
+        """The same with a matrix A of other rows. Its inputs must not vary from row to row."""
+        b, geometry = self.operands[1], self.geometry._replace(m=a.shape[0])
+        a = a.broadcast_to(a.shape)
+        a = a.restride((geometry.m, b.shape[1]), a.strides)  # An alpha of 0 has left none of K.
+        inputs = {
+            name: x.restride(geometry.full_shape, x.strides) if isinstance(x, View) else x
+            for name, x in self.inputs.items()
+        }
+        return replace(self, geometry=geometry, operands=(a, b), inputs=inputs)
 
 
 def check_product(values: Sequence[Any], options: Options) -> Product:

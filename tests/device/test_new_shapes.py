@@ -10,7 +10,7 @@ from cutlass_edu.device import prepared
 from cutlass_edu.kernel import schedulers
 from cutlass_edu.kernel.remembered import forget_plans
 from cutlass_edu.runtime import Launch, TensorMap, View, launcher
-from cutlass_edu.runtime.arguments import leaves_of, outline_of, signature_of
+from cutlass_edu.runtime.arguments import ArgumentTable, leaves_of, outline_of, signature_of
 from cutlass_edu.runtime.backend import SIMULATED, by_default
 from cutlass_edu.runtime.compiling.fingerprint import fingerprint
 from cutlass_edu.runtime.program import Program
@@ -30,6 +30,8 @@ def described(value):
     if isinstance(value, Launch):
         leaves = [described(leaf) for leaf in leaves_of(value.args)]
         return {**vars(replace(value, args=signature_of(value.args))), "leaves": leaves}
+    if isinstance(value, ArgumentTable):
+        return [described(leaf) for leaf in leaves_of((*value.rows, value.memory))]
     if isinstance(value, TensorMap):
         return described(value.array), value.box, value.swizzle
     if isinstance(value, View):
@@ -39,14 +41,20 @@ def described(value):
 
 @pytest.fixture
 def launches(monkeypatch):
-    """`gemm`, but it gives its result's shape and all about its launches, and runs none."""
+    """`gemm`, but it gives its result's shape and all about its launches, and runs none.
+
+    Given lists, it is `grouped_gemm`.
+    """
     programs = []
     monkeypatch.setenv("CUTLASS_EDU_BACKEND", "sim")
     monkeypatch.setattr(Program, "run", lambda program, *_: programs.append(program))
     monkeypatch.setattr(prepared.PreparedCall, "check_size", lambda _: None)
 
-    def gemm(*args, **keywords):
-        shape = ce.gemm(*args, **keywords).shape
+    def gemm(a, b, **keywords):
+        if isinstance(a, list):
+            shape = [d.shape for d in ce.grouped_gemm(a, b, **keywords)]
+        else:
+            shape = ce.gemm(a, b, **keywords).shape
         return shape, programs[-1].workspace_bytes, [described(x) for x in programs[-1].launches]
 
     gemm(tensor(1, 1), tensor(1, 1))  # Only from now on is a tensor's type known.
@@ -177,6 +185,67 @@ def test_new_rows_are_computed_rightly(backend):
         a = integers(*shape, 64)
         found = ce.gemm(a, b, bias=bias, activation="relu", backend=backend)
         assert torch.equal(found.float(), (a.float() @ b.float() + bias).relu())
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        {"bias": [tensor(N), None, tensor(N)], "activation": "relu"},
+        {"c": tensor(N), "alpha": [2.5, 0, 1], "scale_a": tensor(1, dtype=torch.float32)},
+        {"scale_b": tensor(N, dtype=torch.float32), "out_dtype": torch.float32},
+        {"split_k": 3},
+        {"backend": "sim:sm_80"},
+    ],
+    ids=lambda keywords: " ".join(keywords),
+)
+@pytest.mark.parametrize("first", [(40, 3, 70), (0, 1, 0)], ids=str)
+def test_a_new_routing_gets_the_launches_that_it_would_alone(launches, keywords, first):
+    routings = first, (41, 2, 700), (1, 0, 5), (0, 0, 9), (0, 0, 0), (1, 1, 1)
+    lefts = [list(tensor(sum(rows), K).split(rows)) for rows in routings]
+    lefts.append([tensor(44, K + 8)[:, :K], tensor(45, K, offset=2), tensor(K, 48).T])
+    lefts.append([tensor(K).expand(7, K), tensor(2, 3, K), tensor(K)])
+    b = [tensor(N, K).T for _ in range(3)]
+    assert_as_if_alone([lambda a=a: launches(a, b, **keywords) for a in lefts])
+
+
+def test_a_new_routing_is_not_checked_again(launches, monkeypatch):
+    b = [tensor(N, K).T, tensor(8, 16).T]
+    launches([tensor(0, K), tensor(9, 16)], b, activation="relu")
+    monkeypatch.delattr(prepared, "check_product")
+    assert launches([tensor(5, K), tensor(0, 16)], b, activation="relu")[0] == [(5, N), (0, 8)]
+
+
+def test_a_wrong_list_is_refused_after_a_right_one(launches):
+    right, b = tensor(40, K), [tensor(N, K).T] * 2
+    scales = tensor(40, dtype=torch.float32)
+    for keywords in {}, {"scale_a": scales}, {"out": [tensor(40, N), tensor(40, N)]}:
+        launches([right, right], b, **keywords)
+    for a, keywords, message in (
+        (tensor(41, K).requires_grad_(), {}, "requires gradients"),
+        (tensor(41, K, dtype=torch.bfloat16), {}, "in group 1, .* cast one"),
+        (tensor(41, K - 8), {}, "in group 1, .* inner extents"),
+        (tensor(41, K), {"scale_a": scales}, "in group 1, scale_a has shape"),
+        (tensor(41, K), {"out": [tensor(40, N), tensor(40, N)]}, "in group 1, out has shape"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=message):
+            launches([right, a], b, **keywords)
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_a_new_routing_is_computed_rightly(backend, is_quantized):
+    device, generator = "cuda" if backend == "gpu" else "cpu", torch.Generator().manual_seed(0)
+
+    def integers(*shape):
+        return torch.randint(-2, 3, shape, generator=generator).to(device, torch.float16)
+
+    b, bias, tokens = [integers(24, 64).T for _ in range(3)], integers(24), integers(20, 64)
+    given = [ce.quantize(x, "int8", group=32) for x in b] if is_quantized else b
+    b = [x.dequantize() for x in given] if is_quantized else b
+    for rows in (0, 1, 19), (5, 6, 9), (19, 0, 1), (2, 18, 0):
+        found = ce.grouped_gemm(tokens.split(rows), given, bias=bias, backend=backend)
+        for d, x, w in zip(found, tokens.split(rows), b, strict=True):
+            torch.testing.assert_close(d, (x.float() @ w.float() + bias).half())
 
 
 def test_outlines_differ_wherever_signatures_do():
