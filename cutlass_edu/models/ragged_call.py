@@ -238,7 +238,7 @@ class RaggedPlanner(Planner):
     def _launches(self, problems: list[Problem], config: GemmConfig) -> list[Launch]:
         backend, allocate, depth = self.program.backend, self.program.allocate, problems[0].shape[3]
         if self._axis == "m":
-            (problem,) = self._readable(problems, config)
+            (problem,) = self._readable([self._with_k_major_a(*problems)], config)
             return ragged_m_launches(config, problem, self._offsets, backend, allocate)
         if depth == 0:  # Every group is empty, whatever the offsets say.
             return super()._launches(problems, config)
@@ -251,6 +251,14 @@ class RaggedPlanner(Planner):
         operands = zip(("a", "b", "b"), (problem.a, *problem.bs), strict=False)
         problem = problem.with_operands(*(self._mn_major(*x, problem, config) for x in operands))
         return ragged_k_launches(config, problem, self._offsets, depth, backend, allocate)
+
+    def _with_k_major_a(self, problem: Problem) -> Problem:
+        """A group may start at any row, and a kernel's loads must start on 16 bytes."""
+        a = problem.a
+        if not a.size or a.has_aligned_rows(16):
+            return problem
+        self.copies["a"] = "a group may start at any row, so each must be contiguous, on 16 bytes"
+        return problem.with_operands(self._repacked(a[:1]).broadcast_to(a.shape), *problem.bs)
 
     def _mn_major(self, name: str, view: View, problem: Problem, config: GemmConfig) -> View:
         """An operand (groups, M or N, K) as `ragged_k_launches` needs it: itself, or a copy."""

@@ -153,6 +153,16 @@ def test_groups_of_rows_are_exact(backend, name, sizes, spare, n):
     assert is_untouched()
 
 
+@pytest.mark.parametrize("name", some_slow(["hopper", "multistage", "simt"], ["hopper"]))
+@pytest.mark.parametrize("k", [1, 32])
+def test_a_group_starts_at_any_row_of_a_column_major_a(backend, name, k):
+    config, ends = CONFIGS[name], np.int32([3, 32])
+    a, b = operands(32, 8, k, 2)
+    keywords = {"offsets": ends, "config": config, "backend": small(backend, config)}
+    d = ce.grouped_gemm(np.asfortranarray(a), b, **keywords)
+    np.testing.assert_array_equal(d, cut_rows(a, b, ends))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["simt", "cluster along M", "a block a tile"])
 def test_other_kernels_cut_both_axes(backend, name):
