@@ -174,6 +174,14 @@ class FusedSequence(Mixin):
                 input = member(input)
         return input
 
+    def __getitem__(self, index: int | slice) -> Any:
+        found = super().__getitem__(index)  # type: ignore[misc]
+        # A slice shares our layers. It may stop before an activation, or be edited unseen.
+        for member in found if isinstance(index, slice) else ():
+            if isinstance(member, Linear) and member._fusion is not None:
+                member._fusion.end()
+        return found
+
 
 def is_experts(module: nn.Module) -> bool:
     """Whether it holds its experts' weights as Hugging Face's do, and says how they lie."""

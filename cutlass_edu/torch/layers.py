@@ -45,7 +45,7 @@ class _Fusion:
     neighbours with nothing between them. If not, the activation goes back.
     """
 
-    _was_left = False
+    _was_left = _has_ended = False
 
     def __init__(self, sequence: nn.Module, names: tuple[str, str], activation: nn.Module) -> None:
         self._sequence = weakref.ref(sequence)  # A cycle would keep a deleted model on the GPU.
@@ -53,7 +53,7 @@ class _Fusion:
 
     def holds(self) -> bool:
         """Whether the layer's output goes straight to the place of the activation."""
-        if (sequence := self._sequence()) is None:
+        if self._has_ended or (sequence := self._sequence()) is None:
             return False
         layer, follower = (
             sequence._modules.get(self._names[0]),
@@ -64,8 +64,13 @@ class _Fusion:
             and isinstance(follower, nn.Identity)
             and layer._fusion is self
             and getattr(follower, "_fusion", None) is self
+            and getattr(follower.forward, "__self__", None) is self
             and not (is_intercepted(layer) or has_hooks(follower) or has_hooks(self._activation))
         )
+
+    def end(self) -> None:
+        """Give the activation back for good."""
+        self._has_ended = True
 
     def leaves_activation(self) -> bool:
         """Whether the layer must leave it to `follow`. A hook may remove itself before then."""
@@ -78,7 +83,7 @@ class _Fusion:
         return input if self.holds() and not self._was_left else self._activation(input)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._sequence(), self._names, self._activation
+        return None if self._has_ended else self._sequence(), self._names, self._activation
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         sequence, self._names, self._activation = state

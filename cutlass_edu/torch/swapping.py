@@ -25,7 +25,8 @@ def swap_linear_layers(model: nn.Module, fuse: bool = False) -> nn.Module:
             Once a layer of an MLP is wrapped, hooked or replaced, it computes as it did before.
             In an ``nn.Sequential``, a layer takes in the ReLU, GELU, SiLU, Sigmoid or Tanh that
             follows it, and leaves ``nn.Identity`` in its place. It gives the activation back
-            while either of the two is wrapped or hooked.
+            while either of the two is wrapped or hooked, and for good once the sequence is
+            sliced. Called on its own, as ``sequence[0](x)``, the layer applies the activation.
 
     Example:
         >>> from torch import nn
@@ -70,8 +71,8 @@ def _fuse_sequence(sequence: nn.Module, uses: Counter[nn.Module]) -> None:
         if is_free and is_known and uses[layer] == uses[sequence]:
             if activation := blocks.name_of_activation(follower):
                 fuse_in_sequence(sequence, names, activation)
-    if not isinstance(sequence, Mixin) and blocks.blocks_in(sequence):
-        mix_in(blocks.FusedSequence, sequence)
+                if not isinstance(sequence, Mixin):
+                    mix_in(blocks.FusedSequence, sequence)
 
 
 @dataclass(frozen=True)

@@ -274,7 +274,14 @@ def patch_forward(model):
     model[0].forward = lambda x: inner(x) + x[:, :1]
 
 
+def patch_activation(model):
+    inner = model[1].forward
+    model[1].forward = lambda x: inner(2 * x)
+
+
 EDITS = {
+    "patch_the_activation": patch_activation,
+    "replace_its_forward": lambda model: setattr(model[1], "forward", torch.tanh),
     "wrap": lambda model: model.__setitem__(0, Adapted(model[0])),
     "wrap_a_copy": lambda model: model.__setitem__(0, Adapted(copy.deepcopy(model[0]))),
     "patch_forward": patch_forward,
@@ -290,6 +297,31 @@ def test_a_fusion_steps_aside_when_the_model_is_edited(edit, models, draw):
     for model in swapped, theirs:
         EDITS[edit](model)
     assert_close(swapped(x), theirs(x))
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_slice_can_be_edited_and_leaves_the_model_right(edit, models, draw):
+    (swapped, theirs), (x,) = models(True), draw((3, 4))
+    slices = swapped[:], theirs[:]
+    for each in slices:
+        EDITS[edit](each)
+    assert_close(slices[0](x), slices[1](x))
+    assert_close(swapped(x), theirs(x))
+
+
+@pytest.mark.parametrize("is_compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_slice_may_stop_before_the_activation(is_compiled, products, draw):
+    theirs = nn.Sequential(nn.Linear(4, 4), nn.Sigmoid()).to(products.device, torch.float64)
+    swapped, (x,) = ours.swap_linear_layers(copy.deepcopy(theirs), fuse=True), draw((3, 4))
+
+    def logits(x):
+        return swapped[:-1](x)
+
+    if is_compiled:
+        logits = torch.compile(logits, fullgraph=True, backend="aot_eager")
+    assert_close(logits(x), theirs[:-1](x))
+    assert_close(copy.deepcopy(swapped)(x), theirs(x))
+    assert not ours.describe_swap(swapped).fused
 
 
 def test_a_fusion_outlives_copying_and_keeps_nothing_alive(models, draw, products):
