@@ -11,7 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from cutlass_edu.dtypes import element_type
-from cutlass_edu.models.quantized_matrix import QuantizedMatrix, check_format, without_blocks
+from cutlass_edu.models.quantized_matrix import (
+    QuantizedMatrix,
+    check_format,
+    count_groups,
+    without_blocks,
+)
 from cutlass_edu.models.quantizing import quantize
 from cutlass_edu.models.unpacking import unpacked
 from cutlass_edu.thread.packing import BLOCK_K, BLOCK_N
@@ -62,6 +67,8 @@ class QuantizedLinear(nn.Module):
         group: Any = ...,
     ) -> None:
         super().__init__()
+        if min(in_features, out_features) < 0:
+            raise ValueError(f"a layer cannot have {in_features} by {out_features} features")
         self.in_features, self.out_features = in_features, out_features
         self.format, self.group = format, check_format(format, group)
         self._describe(element_type(dtype or torch.get_default_dtype()).name)
@@ -80,6 +87,8 @@ class QuantizedLinear(nn.Module):
         """
         if not isinstance(matrix, QuantizedMatrix):
             raise TypeError(f"matrix must be a QuantizedMatrix, not {type(matrix).__name__}")
+        if not isinstance(bias, Tensor | None):
+            raise TypeError(f"bias must be a tensor, not {type(bias).__name__}")
         if bias is not None and bias.shape != matrix.shape[1:]:
             raise ValueError(f"bias must have shape {matrix.shape[1:]}, not {tuple(bias.shape)}")
         layer = cls(*matrix.shape, False, "meta", format=matrix.format, group=matrix.group)
@@ -117,6 +126,14 @@ class QuantizedLinear(nn.Module):
             f"bias={self.bias is not None}, format={self.format}, group={self.group}"
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("codes", "scales", "zeros"):  # As ``functional_call`` would, to no effect.
+            raise AttributeError(
+                f"a QuantizedLinear keeps its {name} packed in `blocks`, so they cannot be set; "
+                "use load_state_dict"
+            )
+        super().__setattr__(name, value)
+
     def _describe(self, element: str) -> None:
         words = self.format, self.group or 0, element, self.in_features, self.out_features
         self._description = " ".join(map(str, words))
@@ -135,10 +152,17 @@ class QuantizedLinear(nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        matrix = self.matrix
         destination[prefix + "format_version"] = torch.tensor(FORMAT_VERSION)
         for name in self._plain_names:
-            destination[prefix + name] = getattr(matrix, name)
+            plain = self._on_meta(name) if self.blocks.is_meta else getattr(self.matrix, name)
+            destination[prefix + name] = plain
+
+    def _on_meta(self, name: str) -> Tensor:
+        """The shape and the type of a plain array, for a layer that has no memory."""
+        rows = self.in_features if name == "codes" else count_groups(self.in_features, self.group)
+        scale = _blank(self._description)._packing.scale
+        dtype = getattr(torch, scale.numpy.name) if name == "scales" else torch.uint8
+        return self.blocks.new_empty((rows, self.out_features), dtype=dtype)
 
     @property
     def _plain_names(self) -> tuple[str, ...]:
@@ -184,7 +208,10 @@ def _arguments(description: str, x: Tensor, blocks: Tensor, bias: Any = None) ->
     matrix = _blank(description)
     shape = matrix._packing.shape(*matrix.shape)
     if (blocks.shape, blocks.dtype) != (shape, torch.uint8) or not blocks.is_contiguous():
-        raise ValueError(f"blocks must be the dense bytes {shape} of a layer, not {blocks.shape}")
+        raise ValueError(
+            f"blocks must be a layer's dense uint8 of shape {shape}, not {blocks.dtype} of shape "
+            f"{tuple(blocks.shape)}. To cast a layer use .to(), which leaves them alone"
+        )
     return {"a": x, "b": matrix._holding(blocks), "bias": bias}
 
 

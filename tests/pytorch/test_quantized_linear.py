@@ -112,6 +112,27 @@ def test_a_wrong_state_dict_changes_nothing(change, message):
     assert_close(layer.state_dict(), before, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("name", "group"), [("int4", 32), ("e4m3", None), ("mxfp4", 32)])
+def test_a_layer_with_no_memory_lists_what_it_would_save(name, group):
+    def entries(device):
+        layer = QuantizedLinear(K, N, True, device, torch.float16, format=name, group=group)
+        return {key: (x.shape, x.dtype) for key, x in layer.state_dict().items()}
+
+    assert entries("meta") == entries("cpu")
+
+
+def test_misuses_are_named():
+    layer, x = layer_and_input("cpu")
+    with pytest.raises(AttributeError, match="use load_state_dict"):
+        torch.func.functional_call(layer, layer.state_dict(), x)
+    with pytest.raises(TypeError, match="bias must be a tensor, not ndarray"):
+        QuantizedLinear.from_matrix(layer.matrix, torch.zeros(N).numpy())
+    with pytest.raises(ValueError, match="-1 by 4 features"):
+        QuantizedLinear(-1, 4)
+    with pytest.raises(ValueError, match=r"uint8 .* not torch.bfloat16"):
+        layer.type(torch.bfloat16)(x)
+
+
 def test_a_dense_state_dict_or_a_fused_layer_is_refused():
     with pytest.raises(RuntimeError, match=r"(?s)Missing.*codes.*Unexpected.*weight"):
         QuantizedLinear(K, N).load_state_dict(nn.Linear(K, N).state_dict())
