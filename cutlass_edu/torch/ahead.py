@@ -75,10 +75,10 @@ def _kind(block: Block) -> Hashable:
 
 
 def _call(block: Block, rows: int, training: bool) -> None:
-    given = block.up.new_empty(rows, block.up.shape[1]), *block
+    given = block.up.new_zeros(rows, block.up.shape[1]), *block
     x, *leaves = (
         t.detach().requires_grad_(training) if isinstance(t, Tensor) else t for t in given
     )
     result = Block(*leaves).apply(x)
     if training:
-        result.backward(torch.empty_like(result))
+        result.backward(torch.zeros_like(result))
