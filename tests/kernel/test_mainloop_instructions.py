@@ -32,7 +32,7 @@ COSTLY = [
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_mainloop_has_the_recorded_instructions(name):
     assert RECORDED["format"] == FORMAT
-    if toolchain.ptxas_version() != RECORDED["ptxas"]:
+    if toolchain.ptxas_version().split(".")[:2] != RECORDED["ptxas"].split(".")[:2]:
         pytest.skip(f"the counts are those of ptxas {RECORDED['ptxas']}")
     loops, recorded = (list(map(Counter, x)) for x in (mainloops(name), RECORDED["kernels"][name]))
 
