@@ -113,7 +113,8 @@ def _all_but_rows(values: Sequence[Any], key: Any, options: Options) -> tuple[li
 
 
 def _options_key(options: Options) -> Hashable:
-    return options.formula.key(), options[1:], backend_setting()
+    # True and 1.0 equal 1, but are no count of slices.
+    return options.formula.key(), options[1:], type(options.split_k).__name__, backend_setting()
 
 
 class Call:

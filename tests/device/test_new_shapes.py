@@ -139,6 +139,15 @@ def test_a_wrong_a_is_refused_after_a_right_one(launches):
             launches(a, b)
 
 
+@pytest.mark.parametrize(("right", "wrong"), [(1, True), (2, 2.0)])
+@pytest.mark.parametrize("rows", [40, 41])
+def test_a_wrong_option_is_refused_after_an_equal_one(launches, right, wrong, rows):
+    b = tensor(N, K).T
+    launches(tensor(40, K), b, split_k=right)
+    with pytest.raises(ValueError, match="split_k must be"):
+        launches(tensor(rows, K), b, split_k=wrong)
+
+
 def test_new_rows_follow_the_default_backend(launches):
     b = tensor(N, K).T
     launches(tensor(40, K), b)
