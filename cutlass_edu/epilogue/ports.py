@@ -51,7 +51,8 @@ class Port(NamedTuple):
             rules, one of "m" or "n" has a value for each row or column, and one of "" has a single
             value. Those reach the epilogue as views of shape (batch, M, N). An input of None has
             any shape, and arrives as it is. A result has the batch axes and these.
-        types: The element types that an input may have, beside D's and the accumulator's.
+        types: The element types that an input may have, beside D's and the accumulator's. A kernel
+            sees bf16 and fp8 as raw bits, so a node reads them through a `Converter`.
         takes_number: Whether a host number will do in place of an array.
         is_result: Whether the kernel writes it.
         may_be_result: Whether each element of it is read only to compute the same element of D,

@@ -137,6 +137,8 @@ def best_family(problem: Problem, backend: Backend) -> Family:
 
 def register_family(family: Family) -> None:
     """Let a `GemmConfig` name a family, and `gemm` choose it."""
+    if not isinstance(family, Family):
+        raise TypeError(f"family must be an instance of a Family, not {family!r}")
     if family.name in FAMILIES:
         raise ValueError(f"there is already a family called {family.name!r}")
     ranked = sorted([*FAMILIES.values(), family], key=lambda each: -each.rank)

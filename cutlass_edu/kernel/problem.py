@@ -84,7 +84,7 @@ class Problem:
         return sum(result.type.bytes for result in self.fusion.results if result.axes == "mn")
 
     def with_rows(self, m: int) -> "Problem":
-        """The same with another M. It must have several rows, one result and no block scales."""
+        """The same with `m` rows. It must have several rows, one result and no block scales."""
 
         def resized(view: View) -> View:
             if view.ndim != 3 or view.shape[1] == 1:  # An input that was not spread over D.

@@ -1,6 +1,6 @@
 """An epilogue input, a scheduler, a loader and a family, each added with public names only."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from numba import cuda, float32, int32
 from numpy.testing import assert_array_equal
 
 import cutlass_edu as ce
-from cutlass_edu.dtypes import F16, F32, ElementType
+from cutlass_edu.dtypes import BF16, F16, F32, ElementType, element_type
 from cutlass_edu.epilogue import Acc, Map, Node, Port, TmaStore, Tree, plain
 from cutlass_edu.kernel import (
     Family,
@@ -25,6 +25,7 @@ from cutlass_edu.kernel import (
     warp_specialized_gemm,
 )
 from cutlass_edu.layout import Layout
+from cutlass_edu.numeric import Converter
 from cutlass_edu.runtime import View, resolve_backend
 from cutlass_edu.thread import Accumulators, Part, device_function, unrolled
 from cutlass_edu.threadblock import Operands, SharedStorage, TmaCopy, WarpSpecializedMainloop, Work
@@ -46,8 +47,14 @@ def needs_hopper(backend):
 class RelativeBias(Node):
     """``table[column - row]``, clamped to the table: a position bias for attention scores."""
 
+    convert: Converter | None = None
+
     def ports(self):
         return (Port("table", axes=None, types=(F32,)),)
+
+    def fit(self, inputs, context):
+        convert = Converter(element_type(inputs["table"].dtype), context.compute)
+        return replace(self, convert=convert, type=context.compute)
 
     def bind(self, inputs):
         return inputs["table"]
@@ -55,11 +62,13 @@ class RelativeBias(Node):
     @device_function
     def visit(self, out, table, acc, at):
         for i in unrolled(len(out)):
-            out[i] = table[min(max(at.column + i - at.row, 0), len(table) - 1)]
+            out[i] = self.convert(table[min(max(at.column + i - at.row, 0), len(table) - 1)])
 
 
-def test_an_epilogue_input(backend):
-    a, b, table = integers(2, 9, 8), integers(8, 12), integers(5, dtype=np.float32)
+@pytest.mark.parametrize(("kind", "table_kind"), [(F16, F32), (BF16, BF16)], ids=str)
+def test_an_epilogue_input(backend, kind, table_kind):
+    a, b = integers(2, 9, 8, dtype=kind.numpy), integers(8, 12, dtype=kind.numpy)
+    table = integers(5, dtype=table_kind.numpy)
     tree = Tree(Map(lambda x, bias: x + bias, (Acc(), RelativeBias())))
     d = ce.gemm(a, b, epilogue=tree, inputs={"table": table}, backend=backend)
     assert_array_equal(d, a @ b + table[np.clip(np.arange(12) - np.arange(9)[:, None], 0, 4)])
@@ -189,6 +198,8 @@ def test_a_family_gets_every_schedule_and_epilogue(naive, backend, split_k):
 def test_gemm_chooses_the_family_of_highest_rank(naive):
     a = integers(3, 3, dtype=np.float32)
     assert ce.plan(a, a, backend="sim").config.family == "simt"
+    with pytest.raises(TypeError, match="an instance of a Family"):
+        register_family(Naive)
     with pytest.raises(ValueError, match="already a family called 'naive'"):
         register_family(naive)
     ce.kernel.unregister_family("naive")
