@@ -117,9 +117,9 @@ def grouped_gemm(a: Sequence[Any], b: Sequence[Any], c: Any = None, **keywords: 
     arguments = _with_defaults(a, b, c, keywords)
     for name in "a", "b", "out":
         given = arguments[name]
-        is_optional = name == "out" and isinstance(given, Mapping | None)
-        if not isinstance(given, list | tuple) and not is_optional:
-            raise TypeError(f"{name} must be a list of arrays, not {type(given).__name__}")
+        for each in given.values() if name == "out" and isinstance(given, Mapping) else [given]:
+            if not isinstance(each, list | tuple) and not (name == "out" and each is None):
+                raise TypeError(f"{name} must be a list of arrays, not {type(each).__name__}")
     arguments, options = _sort(arguments, b[0] if b else None, is_grouped=True)
     formula, values = options.formula, []
     for group in range(len(a) or len(b)):

@@ -82,12 +82,14 @@ class Planner:
 
     def _problem(self, product: Product, outs: Sequence[View]) -> Problem | None:
         """Bring a product's arrays to three aligned axes: batch, rows and columns."""
-        formula, accumulator = self._options.formula, product.a_type.accumulator
+        formula = self._options.formula
         results = [self._result(out) if out.size else out for out in outs]
         if product.is_empty:  # A reduction of no elements still has a value: its identity.
-            for result, view in zip(formula.results, results, strict=True):
+            for result, kind, view in zip(
+                formula.results, product.result_types, results, strict=True
+            ):
                 if view.size and isinstance(result, Reduce):
-                    launch = combining_launch(replace(result, type=accumulator), None, view)
+                    launch = combining_launch(replace(result, type=kind), None, view)
                     self._last_launches.insert(0, launch)
             return None
         names = "a", *"b" * formula.products

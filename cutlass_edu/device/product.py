@@ -183,6 +183,8 @@ def _result_type(
         raise ValueError(f"{port.name} has shape {out.shape}, but the result's is {shape}")
     if not isinstance(result, Reduce):
         return next(iter(wanted.values()), result.type or a_type.default_output)
-    if set(wanted.values()) - {a_type.accumulator}:
-        raise TypeError(f"the reduction {result.name!r} must have type {a_type.accumulator}")
-    return a_type.accumulator
+    allowed = (S32, F32) if a_type.accumulator == S32 else (a_type.accumulator,)
+    if (kind := next(iter(wanted.values()), allowed[0])) not in allowed:
+        names = " or ".join(map(str, allowed))
+        raise TypeError(f"the reduction {result.name!r} must have type {names}")
+    return kind

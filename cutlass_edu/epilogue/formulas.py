@@ -89,8 +89,10 @@ def formula_for(arguments: Arguments, b: Any) -> tuple[Formula, Arguments]:
         if isinstance(epilogue, Tree):
             return _visitor(epilogue), arguments
         tree = epilogue.tree(products=2 if isinstance(b, tuple | list) else 1)
-        if epilogue.defaults and isinstance(inputs := arguments["inputs"], Mapping | None):
-            arguments = arguments | {"inputs": {**epilogue.defaults, **(inputs or {})}}
+        if epilogue.defaults:  # The second accumulator may have one too, but it is no input.
+            names = [port.name for port in tree.ports]
+            defaults = {name: x for name, x in epilogue.defaults.items() if name in names}
+            arguments = arguments | {"inputs": _with_defaults(arguments["inputs"], defaults)}
         return _visitor(tree), arguments
     if not isinstance(epilogue, LinearCombination | None):
         raise TypeError(
@@ -109,6 +111,13 @@ def formula_for(arguments: Arguments, b: Any) -> tuple[Formula, Arguments]:
     # The functor's factors may be arrays, so they travel as any other argument does.
     factors = {"alpha": epilogue.alpha, "beta": epilogue.beta}
     return Keywords(None, replace(epilogue, alpha=1, beta=0)), arguments | factors
+
+
+def _with_defaults(inputs: Any, defaults: Inputs) -> Any:
+    """Complete a dictionary of inputs, or one for each group. Anything else is refused later."""
+    if isinstance(inputs, list | tuple):
+        return [_with_defaults(each, defaults) for each in inputs]
+    return {**defaults, **(inputs or {})} if isinstance(inputs, Mapping | None) else inputs
 
 
 def _keyword_ports(factor_axes: str) -> tuple[Port, ...]:
@@ -305,7 +314,10 @@ class Visitor:
             if len(outputs) > 1:
                 raise TypeError(f"out must be a dictionary, since the results are {self._names}")
             out = {outputs[0]: out}
-        return _by_name("out", out or {}, self._names)
+        outs = _by_name("out", out or {}, self._names)
+        if len(given := [id(x) for x in outs if x is not None]) > len(set(given)):
+            raise ValueError("out gives one array to two results")
+        return outs
 
     def out_dtypes(self, out_dtype: Any) -> tuple[Any, ...]:
         """A single type is that of every output."""
@@ -335,7 +347,7 @@ class Visitor:
 
     def package(self, results: Sequence[Any]) -> Any:
         """A named tuple, or the one result."""
-        return _named_tuple(*self._names)(*results) if len(results) > 1 else results[0]
+        return _results(self._names, results) if len(results) > 1 else results[0]
 
 
 def _visitor(tree: Tree) -> Visitor:
@@ -349,9 +361,15 @@ def _visitor(tree: Tree) -> Visitor:
     return vars(tree)["_visitor"]
 
 
+def _results(names: Sequence[str], arrays: Sequence[Any]) -> Any:
+    return _named_tuple(*names)(*arrays)
+
+
 @lru_cache(maxsize=256)
 def _named_tuple(*names: str) -> Any:
-    return namedtuple("Results", names)
+    # Pickle could not find the class by its name, so it is told how to make it again.
+    members = {"__slots__": (), "__reduce__": lambda self: (_results, (names, tuple(self)))}
+    return type("Results", (namedtuple("Results", names),), members)
 
 
 def _by_name(keyword: str, given: Mapping[str, Any], names: list[str]) -> list[Any]:

@@ -53,7 +53,7 @@ class Reduce(Part):
         name: What the caller knows it by.
         over: "row" gives a value for each row, "column" for each column, and "all" just one.
         operation: "sum", "max" or "min".
-        type: The accumulator's type, which `Tree.fit` fills in.
+        type: The accumulator's type, or float32 in place of int32. `Tree.fit` fills it in.
     """
 
     name: str
@@ -171,7 +171,7 @@ class Tree(Part):
         Args:
             inputs: By name: host numbers, and views that are broadcast to (batch, M, N).
             accumulator: The type of the accumulators.
-            types: The type of each result. A reduction's is the accumulator's.
+            types: The type of each result. A reduction's is as wide as the accumulator's.
             specialize: Whether it may rely on these arrays' alignment.
             scale: A node by which every accumulator is multiplied.
         """

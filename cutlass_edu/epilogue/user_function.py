@@ -1,7 +1,7 @@
 """`custom`: an epilogue from a Python function of numbers."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -82,8 +82,8 @@ def custom(
         >>> r.d.tolist(), r.total.tolist()
         ([[0.0, 10.0], [6.0, 22.0]], [17.0, 37.0])
     """
-    if isinstance(outputs, str):
-        raise TypeError(f"outputs must be a list of names, such as [{outputs!r}]")
+    if isinstance(outputs, str) or not isinstance(outputs, Iterable):
+        raise TypeError(f"outputs must be a list of names, such as ['d'] or [], not {outputs!r}")
     if not isinstance(reductions, Mapping | None):
         raise TypeError(f"reductions must be a dictionary by name, not {reductions!r}")
     results: list[Store | Reduce] = [Store(name) for name in outputs]

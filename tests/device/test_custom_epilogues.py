@@ -1,6 +1,7 @@
 """`epilogue.custom` through `gemm`. Small integers make equality exact."""
 
 import math
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,7 @@ SMALL = {
 }
 SCHEDULES = ["data_parallel", "persistent", "split_k_serial", "split_k_parallel", "stream_k"]
 EVERY_REDUCTION = {"rows": ("row", "sum"), "columns": ("column", "max"), "least": ("all", "min")}
+INTEGER_REDUCTIONS = {"squares": ("row", "sum"), "largest": ("all", "max")}
 
 
 @custom(outputs=["d", "before"], reductions={"squares": ("row", "sum")})
@@ -291,7 +293,38 @@ def test_a_tree_by_hand_and_the_tree_of_a_function(gemm, integers):
     assert [port.name for port in everything.tree(products=2).ports] == ["shift"]
 
 
+@pytest.mark.parametrize("family", ["hopper", "multistage"])
+def test_an_integer_product_can_be_reduced_in_float32(backend, family):
+    squares = custom(lambda x: (x * x, x / 2**16), outputs=[], reductions=INTEGER_REDUCTIONS)
+    a, config = np.full((4, 16), 64, np.int8), GemmConfig(family, (64, 32, 128), stages=2)
+    keywords = {"epilogue": squares, "config": usable(config, backend), "backend": backend}
+    keywords["out_dtype"] = dict.fromkeys(INTEGER_REDUCTIONS, np.float32)
+    assert_all_equal(ce.gemm(a, a.T, scale_a=0.75, **keywords), ([2.25 * 2**32] * 4, 0.75))
+    assert ce.gemm(a[:0], a.T, **keywords).largest == -np.inf
+    ce.plan(a, a.T, **keywords).compile()
+
+
 A, B = np.ones((2, 3), np.float16), np.ones((3, 4), np.float16)
+
+
+def test_defaults_serve_each_group_and_no_accumulator():
+    scaled = custom(lambda x, y=1.0, factor=2: x * y * factor)
+    assert ce.gemm(A, (B, B), epilogue=scaled, backend="sim")[0, 0] == 18
+    inputs = [{"y": 5}, {"factor": 1}]
+    found = ce.grouped_gemm([A, A], [B, B], epilogue=scaled, inputs=inputs, backend="sim")
+    assert [d[0, 0] for d in found] == [30, 3]
+
+
+def test_groups_cannot_share_an_output():
+    with pytest.raises(TypeError, match="out must be a list of arrays"):
+        ce.grouped_gemm([A, A], [B, B], epilogue=custom(lambda x: x), out={"d": A @ B})
+
+
+def test_results_can_be_pickled():
+    results = ce.gemm(A, B, epilogue=residual, inputs={"bias": 1, "skip": 1}, backend="sim")
+    again = pickle.loads(pickle.dumps(results))
+    assert again._fields == ("d", "before", "squares")
+    assert_all_equal(again, results)
 
 
 @pytest.mark.parametrize(
@@ -313,6 +346,7 @@ A, B = np.ones((2, 3), np.float16), np.ones((3, 4), np.float16)
         ({"b": (B, B.astype("f")), "inputs": {"skip": 1}}, TypeError, "one shape and type"),
         ({"out": A @ B}, TypeError, "out must be a dictionary"),
         ({"out": {"e": A @ B}}, ValueError, "out has 'e'"),
+        ({"out": dict.fromkeys(["d", "before"], A @ B)}, ValueError, "one array to two results"),
         ({"out": {"squares": np.ones(4, "f")}}, ValueError, r"out\['squares'\] has shape \(4,\)"),
         ({"out_dtype": {"squares": np.float16}}, TypeError, "must have type f32"),
     ],
@@ -330,6 +364,7 @@ def test_errors_come_before_any_write(keywords, error, message):
     [
         ({"outputs": []}, ValueError, "at least one"),
         ({"outputs": "d"}, TypeError, "list of names"),
+        ({"outputs": None}, TypeError, "list of names"),
         ({"outputs": ["d", "d"]}, ValueError, "two results are called 'd'"),
         ({"outputs": ["max x"]}, ValueError, "could be an attribute"),
         ({"reductions": {"s": ("rows", "sum")}}, ValueError, "not 'rows'"),
