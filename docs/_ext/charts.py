@@ -15,6 +15,7 @@ from cutlass_edu.viz import Canvas, Interactive
 from cutlass_edu.viz.style import BLUE, FAINT, INK, PALETTE, RED
 
 RATIO_TICKS = (0.25, 0.5, 0.7, 1, 1.4, 2, 4, 8)
+FINE_TICKS = sorted({*RATIO_TICKS, 0.6, 0.8, 0.9, 1.1, 1.2, 1.6})  # For ratios that lie close to 1.
 
 
 def ladder() -> str:
@@ -65,7 +66,7 @@ def random_shapes() -> str:
         frames[chosen] = canvas = Canvas(640, 385, caption)
         canvas.text(0, 12, "our speed over cuBLAS's")
         canvas.text(340, 348, "cuBLAS's time, in µs", anchor="middle")
-        for tick in (x for x in RATIO_TICKS if min(ratios) <= x <= max(ratios)):
+        for tick in (x for x in FINE_TICKS if min(ratios) <= x <= max(ratios)):
             canvas.line(44, y_of(tick), 636, y_of(tick), INK if tick == 1 else FAINT)
             canvas.text(38, y_of(tick), tick, size=12, anchor="end")
         for tick in (x * 10**power for power in range(6) for x in (1, 3)):
