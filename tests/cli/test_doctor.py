@@ -57,6 +57,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(toolchain, "ptxas_version", lambda: versions["ptxas"])
         monkeypatch.setattr(toolchain, "find_tool", str)
         monkeypatch.setattr(toolchain, "_nvvm_identity", str)
+        monkeypatch.setattr(toolchain, "_load_library", str)
         forget()
 
     yield pretend
@@ -203,3 +204,20 @@ def test_importing_the_package_loads_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "cutlass_edu" in loaded
     assert not {"torch", "cupy", "jax", "matplotlib", "numba", "cuda"} & set(loaded)
+
+
+@pytest.mark.skipif(not toolchain.is_installed(), reason="needs the CUDA compiler")
+@pytest.mark.parametrize("missing", ["nvvm", "nvrtc"])
+def test_a_toolkit_that_lacks_a_library_is_no_compiler(monkeypatch, missing):
+    from cuda import pathfinder
+
+    def load(name, real=pathfinder.load_nvidia_dynamic_lib):
+        if name == missing:
+            raise pathfinder.DynamicLibNotFoundError(name)
+        return real(name)
+
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", load)
+    toolchain._load_library.cache_clear()
+    with pytest.raises(SetupError, match=f"needs {missing.upper()}"):
+        toolchain.require()
+    assert not toolchain.is_installed()

@@ -47,14 +47,19 @@ def ptxas_version() -> str:
 
 
 @cache
-def _nvvm_identity() -> str:
-    """Tell one build of NVVM, which turns Numba's output into PTX, from another."""
+def _load_library(name: str) -> str | None:
+    """Load a CUDA library from a wheel or a toolkit, and give its path if that is known."""
     from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
     try:
-        path = load_nvidia_dynamic_lib("nvvm").abs_path
+        return load_nvidia_dynamic_lib(name).abs_path
     except DynamicLibNotFoundError as error:
-        raise SetupError(advice.missing_tool("NVVM", driver.major_version())) from error
+        raise SetupError(advice.missing_tool(name.upper(), driver.major_version())) from error
+
+
+def _nvvm_identity() -> str:
+    """Tell one build of NVVM, which turns Numba's output into PTX, from another."""
+    path = _load_library("nvvm")
     return f"{Path(path).name} of {Path(path).stat().st_size} bytes" if path else "unknown"
 
 
@@ -93,7 +98,8 @@ def require() -> None:
     ):
         if major and version and int(version.split(".")[0]) > major:
             raise SetupError(advice.wrong_wheels(tool, version, driver.version_text()))
-    _nvvm_identity()
+    _load_library("nvvm")
+    _load_library("nvrtc")  # numba-cuda asks it which architectures there are.
 
 
 def is_installed() -> bool:
