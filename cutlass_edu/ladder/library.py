@@ -29,13 +29,13 @@ def _held_to(config: GemmConfig) -> Callable[..., None]:
 
 ffma = Rung("double-buffered", 7, "warp tiles, loads in flight", _held_to(FFMA), (128, 128, 32))
 multistage = Rung(
-    "multistage", 10, "a cp.async pipeline", _held_to(MULTISTAGE), (128, 128, 256), F16, needs=80
+    "multistage", 11, "a cp.async pipeline", _held_to(MULTISTAGE), (128, 128, 256), F16, needs=80
 )
 specialised = Rung(
-    "warp-specialised", 15, "one warp loads, others multiply", _held_to(SPECIALISED),
+    "warp-specialised", 14, "one warp loads, others multiply", _held_to(SPECIALISED),
     (128, 128, 256), F16, needs=90,
 )  # fmt: skip
 persistent = Rung(
-    "wide persistent", 15, "wider tiles, on resident clusters", _held_to(PERSISTENT),
+    "wide persistent", 14, "wider tiles, on resident clusters", _held_to(PERSISTENT),
     (256, 256, 256), F16, needs=90,
 )  # fmt: skip

@@ -2,6 +2,8 @@
 
 `profile` is ``cutlass-edu profile`` as a function::
 
+    import cutlass_edu as ce
+
     found = ce.profiler.profile(m="256:1024:256", A="f16:row", kernels="*stream_k*")
     print(found)
 """

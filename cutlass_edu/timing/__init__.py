@@ -4,8 +4,10 @@ A GPU's speed drifts with its temperature, its power draw and even the values th
 so a time means little alone. `race` times several contenders in one process, in turns, and the
 ratio of their times is the figure to trust::
 
-    ours = lambda a, b, d: ce.gemm(a, b, out=d)
-    times = timing.race_cublas({"ours": ours}, (4096, 4096, 4096), "f16")
+    import cutlass_edu as ce
+
+    ours = lambda a, b, d: ce.gemm(a, b, out=d)  # It needs a GPU, and PyTorch or CuPy.
+    times = ce.timing.race_cublas({"ours": ours}, (4096, 4096, 4096), "f16")
     print(times["cuBLAS"].seconds / times["ours"].seconds)
 """
 
