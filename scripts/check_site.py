@@ -78,6 +78,9 @@ def errands(page: Page, site: Path) -> Iterator[str]:
         yield f"the front page's chart ends {end:.0f} pixels down, past the first screen"
 
     page.goto(f"{(site / 'search.html').as_uri()}?q=split-K")
+    lessons = page.locator("ul.search a[href*='notebooks/']")
+    if "split_k.html" not in (first := str(lessons.first.get_attribute("href"))):
+        yield f"the first lesson that a search for split-K finds is {first}"
     page.locator("ul.search a[href*='split_k.html']").first.click()
     page.wait_for_function("globalThis.CSS.highlights.has('search')")
     marked = page.evaluate("[...CSS.highlights.get('search')].map(String)")
@@ -93,6 +96,12 @@ def errands(page: Page, site: Path) -> Iterator[str]:
     page.keyboard.press("Home")
     if note.text_content() != shapes.first.get_attribute("data-note"):
         yield "the keyboard does not reach a figure's shapes"
+
+    page.locator("article img:visible").first.press("Enter")
+    page.locator("dialog.enlarged").press("Escape")
+    if page.locator("dialog[open]").count():
+        yield "Escape does not close an enlarged picture"
+        page.locator("dialog.enlarged").click()
 
     with page.expect_download() as download:
         page.locator("a.notebook").first.click()

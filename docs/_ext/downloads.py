@@ -17,12 +17,15 @@ def name_the_wheel(app: Sphinx, docname: str, source: list[str]) -> None:
 
 
 def publish(app: Sphinx, error: Exception | None) -> None:
-    """Write the wheel, an archive of the notebooks, and each notebook beside its page."""
+    """Write the wheel, zips of the examples and the notebooks, and each notebook by its page."""
     if error:
         return
     list(
         WheelBuilder(str(app.srcdir.parent)).build(directory=str(app.outdir), versions=["standard"])
     )
+    with zipfile.ZipFile(app.outdir / "examples.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for example in sorted(app.srcdir.parent.glob("examples/*.py")):
+            archive.write(example, f"examples/{example.name}")
     with zipfile.ZipFile(app.outdir / "notebooks.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for notebook in originals():
             archive.write(notebook, f"cutlass-edu-course/{notebook.name}")

@@ -33,6 +33,14 @@ function rangesOf(pattern) {
   return ranges;
 }
 
+// Sphinx scores each word apart, so any title with a "k" in it would rank first for "split-K".
+function preferWholePhrase() {
+  const plain = (text) => text.toLowerCase().match(/[\p{L}\p{N}_]+/gu)?.join(" ") ?? "";
+  const phrase = plain(new URLSearchParams(location.search).get("q") ?? "");
+  if (!phrase.includes(" ")) return;
+  Scorer.score = ([, title, , , score]) => score + (plain(title).includes(phrase) ? 50 : 0);
+}
+
 // Called by the script that lies beside each notebook.
 function saveNotebook(name, text) {
   const href = URL.createObjectURL(new Blob([text], { type: "application/x-ipynb+json" }));
@@ -43,6 +51,8 @@ function enlarge(picture) {
   const dialog = Object.assign(document.createElement("dialog"), { className: "enlarged" });
   dialog.append(Object.assign(new Image(), { src: picture.src, alt: picture.alt }));
   dialog.onclick = () => dialog.close();
+  // Sphinx takes Escape for itself, which would keep the dialog open.
+  dialog.onkeydown = (event) => ["Escape", "Enter"].includes(event.key) ? dialog.close() : undefined;
   dialog.onclose = () => dialog.remove();
   document.body.append(dialog);
   dialog.showModal();
@@ -59,7 +69,17 @@ function prepareToStack(table) {
   for (const cell of cells) cell.dataset.heading = headings[cell.cellIndex];
 }
 
+// A phone shows no scroll bar, so whatever goes on past its right edge fades out there.
+function fadeWhileCutOff(box) {
+  const update = () =>
+    box.classList.toggle("cut-off", box.scrollWidth - box.clientWidth - box.scrollLeft > 4);
+  box.addEventListener("scroll", update);
+  new ResizeObserver(update).observe(box);
+}
+
 document.addEventListener("DOMContentLoaded", () => {
+  if (globalThis.Scorer) preferWholePhrase();
+  document.querySelectorAll("article :is(.table-wrapper, .output, div.math, pre)").forEach(fadeWhileCutOff);
   document.querySelectorAll("article table.docutils").forEach(prepareToStack);
   for (const picture of document.querySelectorAll("article img")) {
     picture.tabIndex = 0;
