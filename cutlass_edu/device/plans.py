@@ -10,6 +10,7 @@ from cutlass_edu.kernel import GemmConfig, Problem
 from cutlass_edu.runtime.backend import Backend
 from cutlass_edu.runtime.compiling.compiler import CompiledKernel
 from cutlass_edu.runtime.launcher import Launch
+from cutlass_edu.warp.shared_operand import ExtentError
 
 
 class Plan:
@@ -37,13 +38,14 @@ class Plan:
         self.launches: tuple[Launch, ...] = tuple(planner.program.launches)
         self._product = call.prepared.products[0]
         self._operands, self._stream = operands | {"a": None, "b": None}, stream
-        self._options = options._replace(config=self.config, split_k=None)
+        self._options, self._asked = options._replace(config=self.config, split_k=None), options
 
     def __call__(self, a: Any, b: Any, c: Any = None, *, stream: Any = None, **changes: Any) -> Any:
         """Run the chosen kernel on these arrays, with the other arguments as planned.
 
         Args:
-            a: As for `gemm`. The kernel suits the planned shapes, and is right for any.
+            a: As for `gemm`. The kernel suits the planned shapes, and is right for any. Only
+                if its tile cannot take their memory order is another chosen.
             b: Likewise.
             c: In place of the planned one.
             stream: Likewise.
@@ -58,9 +60,11 @@ class Plan:
         if isinstance(changes.get("inputs"), Mapping):
             changes["inputs"] = {**(self._operands["inputs"] or {}), **changes["inputs"]}
         values = formula.values(self._operands | changes | {"a": a, "b": b})
-        return formula.package(
-            run(values, self._options, self._stream if stream is None else stream)
-        )
+        stream = self._stream if stream is None else stream
+        try:
+            return formula.package(run(values, self._options, stream))
+        except ExtentError:  # A tile that was fitted to one memory order may not take another.
+            return formula.package(run(values, self._asked, stream))
 
     def compile(self) -> list[CompiledKernel]:
         """The machine code of each launch. A simulated backend's needs no GPU."""

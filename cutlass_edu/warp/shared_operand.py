@@ -18,6 +18,10 @@ ATOM_ROWS = 8
 """The rows after which a swizzle's pattern repeats."""
 
 
+class ExtentError(ValueError):
+    """A tile's extent does not suit its operand's memory order."""
+
+
 @dataclass(frozen=True)
 class SharedOperand(Part):
     """A tile that is `extent` long in M or N, and 128 bytes deep in K.
@@ -44,7 +48,7 @@ class SharedOperand(Part):
         step = (16 if self.mn_major else ATOM_ROWS) * self.pieces
         if self.extent % step:
             order = "an MN-major" if self.mn_major else "a K-major"
-            raise ValueError(f"{order} tile's extent is a multiple of {step}, not {self.extent}")
+            raise ExtentError(f"{order} tile's extent is a multiple of {step}, not {self.extent}")
 
     @cached_property
     def pieces(self) -> int:

@@ -194,6 +194,17 @@ def test_what_cannot_work_says_why(choices, message):
         planned(replace(hopper(64, 64), **choices), (8, 8, 8))
 
 
+@pytest.mark.parametrize(("k", "order"), [(1, "C"), (32, "F")])
+def test_a_plan_takes_an_order_that_its_fitted_tile_cannot(k, order):
+    weights = View.placeholder((4096, 4096), np.float16)
+    ready = ce.plan(weights[:40], weights.T, backend="sim")
+    assert ready.config.tile[0] % 16
+    a, b = small_integers((24, k), np.float16, order), small_integers((k, 16), np.float16, "F")
+    np.testing.assert_array_equal(ready(a, b), a @ b)
+    with pytest.raises(ValueError, match="an MN-major tile's extent is a multiple of 16"):
+        ce.plan(weights[:40], weights.T, config=ready.config, backend="sim")(a, b)
+
+
 def test_a_name_gives_back_its_configuration():
     config = hopper(104, 64, 128, transposed=True, clipped=True, chunk=104, tma_scales=True)
     assert str(config) == "hopper_104x64x128_persistent_transposed_clipped_104chunk_tmascales"
