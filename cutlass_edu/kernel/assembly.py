@@ -39,6 +39,7 @@ from cutlass_edu.thread import device_function
 from cutlass_edu.thread.packing import Packing
 from cutlass_edu.threadblock import SharedStorage
 from cutlass_edu.threadblock.operands import block_scale_shapes
+from cutlass_edu.threadblock.scale_loaders import tma_order
 from cutlass_edu.threadblock.two_products import Twice
 
 _BAND_ROWS = 2048  # With 132 tiles in flight, a band of about this height makes them a square.
@@ -93,6 +94,8 @@ def build_launches(
     first, family = problems[0], supporting_family(config, problems[0], backend)
     example = next((problem for problem in problems if problem.shape[3]), None)
     problems = [p if p.shape[3] else of_zeros(p, example, allocate) for p in problems]
+    if config.tma_scales and len(set(map(_orders_of_scales, problems))) > 1:
+        config = replace(config, tma_scales=False)  # A group's one loader cannot suit them all.
     tallest = max(problems, key=lambda problem: problem.shape[1])
     mainloop = family.mainloop(config, tallest, backend)
     if first.second_b is not None:
@@ -102,6 +105,13 @@ def build_launches(
     if len(problems) > 1:
         raise ValueError("a group runs in one launch: use split_k_serial, not split_k_parallel")
     return _parallel_split(config, mainloop, problems[0], backend, allocate)
+
+
+def _orders_of_scales(problem: Problem) -> tuple[str | None, ...]:
+    if problem.block_scales is None:
+        return ()
+    a_scales, b_scales = problem.block_scales
+    return tma_order(a_scales, 1), tma_order(b_scales.T, 1)
 
 
 def supporting_family(config: GemmConfig, problem: Problem, backend: Backend) -> Family:

@@ -75,7 +75,7 @@ class RaggedCall(PreparedCall):
             if port.is_result and axis == "m":
                 rest[i] = _as_batch(port, value, geometry)
             elif _has_row_for_each_group(port, value, geometry):
-                rest[i] = value[0]
+                rest[i] = value.restride(value.shape[1:], value.strides[1:])  # Also with no group.
                 for_each_group[port.name] = value[:, None].broadcast_to(geometry.full_shape)
         shared_a = a.broadcast_to((groups, *a.shape))
         product = check_product([shared_a, *rest], options._replace(formula=formula.inner))
@@ -167,7 +167,7 @@ def _check_shapes(a: View, b: View, offsets: View | None) -> None:
 def _has_row_for_each_group(port: Port, value: Any, geometry: Geometry) -> bool:
     """Whether it is a bias, or a scale of B's columns, of shape (G, N)."""
     shape = getattr(value, "shape", None) if port.name in ("bias", "scale_b") else None
-    return port.axes == "n" and shape == (*geometry.batch, geometry.n) and value.size > geometry.n
+    return port.axes == "n" and shape == (*geometry.batch, geometry.n) and geometry.batch != (1,)
 
 
 def _as_batch(port: Port, out: View | None, geometry: SharedRows) -> View | None:

@@ -210,3 +210,19 @@ def test_batches_and_columns_compile(config):
     scale_b = scale_a.T if config.family == "multistage" else scale_a[:, :2]
     plan = ce.plan(a, a.T, scale_a=scale_a, scale_b=scale_b, config=config, backend="sim")
     assert "__local_depot" not in plan.compile()[0].ptx
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("second", ["unpadded", "other order"])
+def test_a_list_whose_scales_lie_differently(backend, second):
+    if resolve_backend(backend).sm != 90:
+        pytest.skip("needs sm_90")
+    a, bs = values(8, 256), [values(n, 256, seed=1).T for n in (8, 7)]
+    scale_a, other = scales(8, 2, order="F"), scales(2, 7, order="F", seed=1)
+    scale_b = [scales(2, 8), np.ascontiguousarray(other) if second == "unpadded" else other]
+    found = ce.grouped_gemm(
+        [a, a], bs, scale_a=scale_a, scale_b=scale_b, out_dtype=np.float32,
+        config=hopper(64, 64, tma_scales=True), backend=backend,
+    )  # fmt: skip
+    for d, b, own in zip(found, bs, scale_b, strict=True):
+        np.testing.assert_array_equal(d, reference(a, b, scale_a, own))

@@ -267,9 +267,10 @@ def test_a_custom_epilogue_with_two_bs_and_reductions(backend, name):
 
 
 @pytest.mark.parametrize("shape", [(0, 8, 8, 2), (5, 0, 8, 2), (5, 8, 0, 2), (5, 8, 8, 0)])
-def test_empty_shapes(backend, shape):
+@pytest.mark.parametrize("for_each_group", [False, True])
+def test_empty_shapes(backend, shape, for_each_group):
     m, n, k, groups = shape
-    (a, b), bias = operands(*shape), np.ones(n, F16)
+    (a, b), bias = operands(*shape), np.ones((groups, n) if for_each_group else n, F16)
     ends, out = np.int32([min(m, 1), min(m, 3)][:groups]), np.full((m, n), 7, F16)
     ce.grouped_gemm(a, b, offsets=ends, bias=bias, out=out, backend=backend)
     np.testing.assert_array_equal(out, cut_rows(a, b, ends, lambda x, *_: x + 1))
