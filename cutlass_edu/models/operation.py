@@ -160,7 +160,8 @@ def run(
     try:
         for array in arrays if out is None else (*arrays, out):
             pointer, description = GLANCES[type(array)](array)
-            key.append((description, pointer % ALLOCATION_ALIGNMENT))
+            # A tensor with no memory has address 0, and must not pass for an aligned one.
+            key.append((description, pointer % ALLOCATION_ALIGNMENT if pointer else None))
             pointers.append(pointer)
         prepared = _BY_ARRAYS.get(tuple(key))
     except (KeyError, TypeError, RuntimeError):  # An array that only a full look can describe.

@@ -247,6 +247,18 @@ def test_tensors_follow_pytorch_and_are_planned_once(hopper, monkeypatch):
         ce.attention(q.requires_grad_(), k, v, True, 0.1, config=SMALL, backend=hopper)
 
 
+def test_a_tensor_with_no_memory_is_refused_after_an_aligned_one():
+    torch = pytest.importorskip("torch")
+    memory = torch.zeros(512, dtype=torch.float16)
+    q = memory[-memory.data_ptr() % 256 // 2 :][:256].view(1, 1, 4, 64)
+    freed = torch.zeros_like(q)
+    freed.untyped_storage().resize_(0)
+    for _ in range(2):  # Only once a tensor's type is known is a call remembered.
+        ce.attention(q, q, q, config=SMALL, backend="sim")
+    with pytest.raises(TypeError, match="q is a Tensor with no memory"):
+        ce.attention(freed, q, q, config=SMALL, backend="sim")
+
+
 def zeros(*shape, dtype=F16):
     return np.zeros(shape, dtype)
 
