@@ -115,11 +115,11 @@ def grouped_gemm(a: Sequence[Any], b: Sequence[Any], c: Any = None, **keywords: 
         [(1, 3), (0, 3), (2, 3)]
     """
     arguments = _with_defaults(a, b, c, keywords)
-    for name in "a", "b", "out":
-        given = arguments[name]
-        for each in given.values() if name == "out" and isinstance(given, Mapping) else [given]:
-            if not isinstance(each, list | tuple) and not (name == "out" and each is None):
-                raise TypeError(f"{name} must be a list of arrays, not {type(each).__name__}")
+    out = arguments["out"]
+    outs = out.values() if isinstance(out, Mapping) else [out]
+    for name, given in ("a", a), ("b", b), *(("out", x) for x in outs if x is not None):
+        if not isinstance(given, list | tuple):
+            raise TypeError(f"{name} must be a list of arrays, not {type(given).__name__}")
     arguments, options = _sort(arguments, b[0] if b else None, is_grouped=True)
     formula, values = options.formula, []
     for group in range(len(a) or len(b)):

@@ -92,7 +92,8 @@ def formula_for(arguments: Arguments, b: Any) -> tuple[Formula, Arguments]:
         if epilogue.defaults:  # The second accumulator may have one too, but it is no input.
             names = [port.name for port in tree.ports]
             defaults = {name: x for name, x in epilogue.defaults.items() if name in names}
-            arguments = arguments | {"inputs": _with_defaults(arguments["inputs"], defaults)}
+            inputs = _with_default_inputs(arguments["inputs"], defaults)
+            arguments = arguments | {"inputs": inputs}
         return _visitor(tree), arguments
     if not isinstance(epilogue, LinearCombination | None):
         raise TypeError(
@@ -113,10 +114,10 @@ def formula_for(arguments: Arguments, b: Any) -> tuple[Formula, Arguments]:
     return Keywords(None, replace(epilogue, alpha=1, beta=0)), arguments | factors
 
 
-def _with_defaults(inputs: Any, defaults: Inputs) -> Any:
+def _with_default_inputs(inputs: Any, defaults: Inputs) -> Any:
     """Complete a dictionary of inputs, or one for each group. Anything else is refused later."""
     if isinstance(inputs, list | tuple):
-        return [_with_defaults(each, defaults) for each in inputs]
+        return [_with_default_inputs(each, defaults) for each in inputs]
     return {**defaults, **(inputs or {})} if isinstance(inputs, Mapping | None) else inputs
 
 

@@ -94,8 +94,8 @@ def build_launches(
     first, family = problems[0], supporting_family(config, problems[0], backend)
     example = next((problem for problem in problems if problem.shape[3]), None)
     problems = [p if p.shape[3] else of_zeros(p, example, allocate) for p in problems]
-    if config.tma_scales and len(set(map(_orders_of_scales, problems))) > 1:
-        config = replace(config, tma_scales=False)  # A group's one loader cannot suit them all.
+    if config.tma_scales and len(problems) > 1 and len(set(map(_orders_of_scales, problems))) > 1:
+        config = replace(config, tma_scales=False)  # One loader must read every group's scales.
     tallest = max(problems, key=lambda problem: problem.shape[1])
     mainloop = family.mainloop(config, tallest, backend)
     if first.second_b is not None:

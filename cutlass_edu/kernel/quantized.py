@@ -37,9 +37,7 @@ _UNPACKING_ROWS = 16  # On an H100, a tile takes as long as if it had so many mo
 _TILE_COST = 1  # Filling the pipeline, and the epilogue: a guess, in the time of one K tile.
 _ADDING_COST = 6  # Likewise, for a second kernel that adds the slices of K.
 _STREAMING_WARPGROUPS = 4  # The consumers that share a multiprocessor, in one block or several.
-_STREAMING_WAIT = (
-    0.7  # What they all wait for in a K tile, in the time that one takes to unpack it.
-)
+_STREAMING_WAIT = 0.7  # Their wait for a K tile, over the time that one takes to unpack it.
 _CLUSTER_REACH = 0.85  # The share of the multiprocessors that clusters of 3 to 8 are sure to fill.
 
 
