@@ -113,7 +113,7 @@ def _all_but_rows(values: Sequence[Any], key: Any, options: Options) -> tuple[li
 
 
 def _options_key(options: Options) -> Hashable:
-    # True and 1.0 equal 1, but are no count of slices.
+    # As keys, True and 1.0 equal 1. But they are not valid values of split_k.
     return options.formula.key(), options[1:], type(options.split_k).__name__, backend_setting()
 
 

@@ -176,7 +176,7 @@ class FusedSequence(Mixin):
 
     def __getitem__(self, index: int | slice) -> Any:
         found = super().__getitem__(index)  # type: ignore[misc]
-        # A slice shares our layers. It may stop before an activation, or be edited unseen.
+        # A slice shares our layers, but may end before an activation, or be changed later.
         for member in found if isinstance(index, slice) else ():
             if isinstance(member, Linear) and member._fusion is not None:
                 member._fusion.end()

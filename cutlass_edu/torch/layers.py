@@ -69,7 +69,7 @@ class _Fusion:
         )
 
     def end(self) -> None:
-        """Give the activation back for good."""
+        """Undo the fusion permanently, so that the ``nn.Identity`` applies the activation."""
         self._has_ended = True
 
     def leaves_activation(self) -> bool:

@@ -25,7 +25,7 @@ def swap_linear_layers(model: nn.Module, fuse: bool = False) -> nn.Module:
             Once a layer of an MLP is wrapped, hooked or replaced, it computes as it did before.
             In an ``nn.Sequential``, a layer takes in the ReLU, GELU, SiLU, Sigmoid or Tanh that
             follows it, and leaves ``nn.Identity`` in its place. It gives the activation back
-            while either of the two is wrapped or hooked, and for good once the sequence is
+            while either of the two is wrapped or hooked, and permanently once the sequence is
             sliced. Called on its own, as ``sequence[0](x)``, the layer applies the activation.
 
     Example:
