@@ -51,6 +51,30 @@ def test_they_stay_in_registers_and_in_float32():
     assert compiled.stack_bytes == 0 and ".f64" not in compiled.ptx
 
 
+@dataclass(frozen=True)
+class Cut(Part):
+    at: int
+
+
+@cuda.jit
+def sliced_by_a_part(cut, out, x):
+    values = Fragment(8, float32)
+    for i in unrolled(8):
+        values[i] = x[i]
+    out[0], out[1] = values[: cut.at].max(), values[cut.at + 1 :].min()
+    out[2] = x[cut.at :][0]
+
+
+def test_a_slice_whose_bounds_come_from_a_part(backend):
+    out = np.zeros(3, np.float32)
+    ce.launch(sliced_by_a_part, 1, 1, Cut(4), out, X, backend=backend)
+    assert out.tolist() == [4, 2, -5]
+
+
+def test_such_a_slice_stays_in_registers():
+    assert compile_kernel(sliced_by_a_part, (Cut(4), X, X)).stack_bytes == 0
+
+
 class Range(NamedTuple):
     first: int
     step: int = 2

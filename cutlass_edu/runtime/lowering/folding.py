@@ -6,6 +6,7 @@ mention nothing of this package are left as they are, unless they are kernels th
 
 import math
 import operator
+from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 from weakref import WeakSet
@@ -98,6 +99,7 @@ class _Folding(Rewrite):
             raise failures[0]
         self._allow_loops_over_parts()
         self._fill_in_defaults()
+        self._mark_constant_slices()
         self._drop_unused()
         function._definitions = ir_utils.build_definitions(function.blocks)
         simplify_ranges(function)
@@ -271,6 +273,19 @@ class _Folding(Rewrite):
                     continue
                 missing = _left_to_default(callee, call).items()
                 call.kws = [*call.kws, *((k, _constant(x, block, assignment)) for k, x in missing)]
+
+    def _mark_constant_slices(self) -> None:
+        """Numba has already looked for these, so it missed those whose bounds come from a part."""
+        for assignment in self._assignments():
+            node = assignment.value
+            if isinstance(node, ir.expr_types) and node.op == "getitem":
+                with suppress(_RunTimeError):
+                    call = self._definition(node.index)
+                    if getattr(call, "op", None) == "call" and self._value(call.func) is slice:
+                        index = slice(*map(self._exact, call.args))
+                        assignment.value = ir.Expr.static_getitem(
+                            node.value, index, node.index, node.loc
+                        )
 
     def _drop_unused(self) -> None:
         """Steps on the way to a constant may be things that Numba has no type for."""
