@@ -37,7 +37,7 @@ from cutlass_edu.warp.warpgroup import WarpgroupMma
 _OTHER_REGISTERS = 24  # The fewest that a consumer needs beside its accumulators.
 _TREE_REGISTERS = 64  # What it needs beside them to visit a tree that has several results.
 _SHRINKING_TREE_REGISTERS = 48
-_MOST_STAGES = 32
+_ENOUGH_STAGES, _MOST_STAGES = 4, 32
 _WARPS_IN_WARPGROUP = WARPGROUP_SIZE // WARP_SIZE
 
 # Factors on the time of the multiplications, fitted with the cost model's constants.
@@ -142,7 +142,7 @@ class Hopper(Family):
     def describe(self, mainloop: WarpSpecializedMainloop, backend: Backend) -> Description:
         """Say how the mainloop is built."""
         mma = mainloop.mma
-        instruction = WGMMA_M, mma.second.piece_extent, 8 * WGMMA_K_BYTES // mma.a.element.bits
+        instruction = WGMMA_M, mma.width, 8 * WGMMA_K_BYTES // mma.a.element.bits
         count = _WARPS_IN_WARPGROUP * mma.warpgroups
         warps = (1, count) if mma.transposed else (count, 1)
         return Description(mainloop.stages, warps, instruction, oldest=90, newest=90)
@@ -204,7 +204,7 @@ def _mainloop(
         raise ValueError(f"a hopper tile of {a[0]} is {depth} deep (128 bytes), not {k}")
     mma = WarpgroupMma(*tiles, 1 if config.pingpong else _consumers(config), config.transposed)
     loop = interned(kind(mma, 2, config.cluster, a_rows, clipped=config.clipped, **fields))
-    stages = config.stages or min(max(room // loop.stage_bytes, 2), _MOST_STAGES)
+    stages = config.stages or _stages_in(room, loop.stage_bytes, config)
     if not 2 <= stages <= _MOST_STAGES:
         raise ValueError(f"a hopper pipeline has 2 to {_MOST_STAGES} stages, not {stages}")
     loop = interned(replace(loop, stages=stages))
@@ -212,6 +212,14 @@ def _mainloop(
     if needed > available:
         raise ValueError(f"{config} needs {needed} registers a thread, and can have {available}")
     return loop
+
+
+def _stages_in(room: int, stage_bytes: int, config: GemmConfig) -> int:
+    """As many as fit. Three hide too little, so a fourth may take half of the epilogue's share."""
+    warps = _consumers(config) * _WARPS_IN_WARPGROUP
+    spare = 0 if config.chunk else least_staging_bytes(warps) // 2
+    stages = max(room // stage_bytes, min((room + spare) // stage_bytes, _ENOUGH_STAGES))
+    return min(max(stages, 2), _MOST_STAGES)
 
 
 def _kind_of_mainloop(

@@ -10,13 +10,18 @@ from cutlass_edu.thread import Accumulators, Part, device_function, unrolled
 from cutlass_edu.warp.shared_operand import TILE_K_BYTES, SharedOperand
 from cutlass_edu.warp.tiled_mma import TiledMma
 
+# ptxas wants each wgmma to fit in the registers that a thread starts with, before `setmaxnreg`
+# gives it more. Three warpgroups and a producer start with 128, which is enough for this N.
+_MOST_N_FOR_THREE = 200
+_HALF_N = WGMMA_MOST_N // 2
+
 
 @dataclass(frozen=True)
 class WarpgroupMma(Part):
     """Multiplies a tile of A by a tile of B, straight from shared memory.
 
     The product is cut into strips of 64 rows, each as wide as the tile, and every warpgroup takes
-    an equal number of consecutive strips. A strip wider than 256 takes two instructions.
+    an equal number of consecutive strips. A wide strip takes two instructions: see `width`.
 
     A wgmma has exactly 64 rows, but its columns go in steps of 8. To give those steps to D's rows,
     it computes the transpose, ``B.T @ A.T``. Each strip is then 64 columns of D.
@@ -65,6 +70,12 @@ class WarpgroupMma(Part):
         return TiledMma(atom, first.extent, second.extent, (self.warpgroups, 1))
 
     @cached_property
+    def width(self) -> int:
+        """The N of a strip's first instruction. A second one makes whatever that leaves."""
+        length = self.second.piece_extent
+        return _HALF_N if self.warpgroups > 2 and length > _MOST_N_FOR_THREE else length
+
+    @cached_property
     def strips(self) -> int:
         """How many strips each warpgroup has."""
         return self.tiled_mma.repeats[0]
@@ -83,16 +94,22 @@ class WarpgroupMma(Part):
     @device_function
     def multiply_strip(self, sums: Any, a: Any, b: Any, row: int, accumulate: bool) -> None:
         """Start the instructions for the strip at `row`, given the two `descriptors`."""
-        first, second, pieces = self.first, self.second, sums.reshape(self.second.pieces, -1)
+        left = sums[: self.width // 2]  # A thread has an accumulator for each two columns.
         for step in unrolled(TILE_K_BYTES // WGMMA_K_BYTES):
-            for piece in unrolled(second.pieces):
-                arch.wgmma(
-                    pieces[piece],
-                    first.advance(a, row, step),
-                    second.advance(b, piece * second.piece_extent, step),
-                    accumulate or step > 0,
-                    first.element, second.element, first.mn_major, second.mn_major,
-                )  # fmt: skip
+            adds = accumulate or step > 0
+            self._wgmma(left, a, b, row, 0, step, adds)
+            if self.width < self.second.extent:
+                self._wgmma(sums[self.width // 2 :], a, b, row, self.width, step, adds)
+
+    @device_function
+    def _wgmma(
+        self, sums: Any, a: Any, b: Any, row: int, column: int, step: int, accumulate: bool
+    ) -> None:
+        first, second = self.first, self.second
+        arch.wgmma(
+            sums, first.advance(a, row, step), second.advance(b, column, step), accumulate,
+            first.element, second.element, first.mn_major, second.mn_major,
+        )  # fmt: skip
 
     @device_function
     def descriptors(self, a_address: int, b_address: int, warpgroup: int) -> tuple[Any, Any]:

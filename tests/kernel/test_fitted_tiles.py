@@ -58,6 +58,8 @@ CASES = [
     (hopper(24, 128, transposed=True, clipped=True, chunk=8), (30, 136, 64), "CC"),
     (hopper(48, 64, transposed=True, clipped=True, pingpong=True), (104, 40, 72), "FC"),
     (hopper(320, 64, transposed=True, clipped=True), (200, 24, 16), "CF"),
+    (hopper(192, 224, clipped=True), (136, 168, 16), "CC"),
+    (hopper(208, 192, transposed=True, clipped=True), (140, 24, 16), "CF"),
     (hopper(64, 288, clipped=True), (20, 200, 16), "CC"),
     (hopper(64, 40, cluster=(2, 1), chunk=40, stages=2), (70, 48, 136), "CF"),
     (hopper(64, 40, cluster=(4, 2), clipped=True, stages=2), (70, 88, 200), "CF"),
@@ -83,6 +85,8 @@ def test_each_variant_is_exact(config, shape, orders, backend):
         hopper(80, 64, transposed=True, clipped=True, cluster=(2, 4), schedule="stream_k"),
         hopper(256, 144, clipped=True, chunk=72, cluster=(4, 2)),
         hopper(192, 96, clipped=True, cluster=(2, 2)),
+        hopper(192, 224, clipped=True, cluster=(1, 2)),
+        hopper(208, 192, transposed=True, clipped=True, cluster=(2, 1)),
     ],
     ids=str,
 )
@@ -173,6 +177,23 @@ def test_the_store_that_a_tile_gets(config, rows, kind, columns):
     assert (type(store), getattr(store, "columns", None)) == (kind, columns)
 
 
+@pytest.mark.parametrize(
+    ("config", "stages"),
+    [
+        (hopper(192, 224), 4),
+        (hopper(192, 224, chunk=32), 3),
+        (hopper(304, 128, transposed=True), 4),
+        (hopper(192, 256), 3),
+        (hopper(128, 144), 6),
+        (hopper(128, 208), 5),
+    ],
+    ids=str,
+)
+def test_only_a_fourth_stage_takes_room_from_the_epilogue(config, stages):
+    _, _, mainloop, _, store, _ = planned(config, (4096, 4096, 4096)).args
+    assert mainloop.stages == stages and isinstance(store, TmaStore)
+
+
 @pytest.mark.parametrize("config", [TRANSPOSED, hopper(64, 40, chunk=40)], ids=str)
 def test_staging_has_no_bank_conflicts(config):
     report = report_of(config, (24, 40, 16))
@@ -216,13 +237,14 @@ def test_a_name_gives_back_its_configuration():
     ("config", "store"),
     [
         (hopper(320, 128, transposed=True, clipped=True, cluster=(2, 4)), r"STSM\.16\.MT88\.4"),
+        (hopper(192, 224, clipped=True), r"STSM\.16\.M88\.4"),
         pytest.param(
             hopper(128, 200, clipped=True, chunk=40, cluster=(2, 1)),
             r"STSM\.16\.M88\.2",
             marks=pytest.mark.exhaustive,
         ),
     ],
-    ids=["transposed", "odd width"],
+    ids=["transposed", "three wide strips", "odd width"],
 )
 def test_machine_code(config, store):
     compiled = planned(config, (4096, 4096, 4096)).compile(ce.runtime.resolve_backend("sim"))
