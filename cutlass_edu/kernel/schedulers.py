@@ -167,6 +167,11 @@ class Scheduler(Part, ABC):
 class DataParallel(Scheduler):
     """One worker for each tile: the GPU starts the next whenever one ends."""
 
+    @property
+    def _is_arithmetic(self) -> bool:
+        """Whether its work follows from its arguments alone. A user's subclass may read memory."""
+        return type(self) in (DataParallel, Persistent, SplitK, StreamK)
+
     def schedule(
         self, shape: tuple[int, ...], workers: int = 1, slices: int = 1, first_worker: int = 0
     ) -> Schedule:

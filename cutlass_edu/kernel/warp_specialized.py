@@ -71,6 +71,13 @@ class Roles(Part):
         """Where its shared memory ends."""
         return self.offset + self.shared_bytes
 
+    def looks_ahead(self, scheduler: Scheduler) -> bool:
+        """Whether the producer finds its first tile while the kernel before this one is ending.
+
+        That saves about 0.2 µs. It is safe only if finding the tile reads no global memory.
+        """
+        return not self.is_grouped and getattr(scheduler, "_is_arithmetic", False)
+
     @device_function
     def set_up(self) -> None:
         """Initialise its barriers after the mainloop's, from the same thread, and publish all."""
@@ -83,12 +90,18 @@ class Roles(Part):
     @device_function
     def assign(self, blocks: int) -> Role:
         """Wait for `set_up` in a cluster of `blocks`, and for the kernel before; give the role."""
+        role = self.assign_early(blocks)
+        follow_previous_kernel()
+        return role
+
+    @device_function
+    def assign_early(self, blocks: int) -> Role:
+        """`assign`, but the caller must wait for the kernel before to use global memory."""
         # No one uses a barrier, in any block of the cluster, before it is set up.
         if blocks > 1:
             arch.cluster_sync(relaxed=True)
         else:
             cuda.syncthreads()
-        follow_previous_kernel()
         warp = arch.warp_uniform(cuda.threadIdx.x // WARP_SIZE)
         warpgroup = int32(warp * WARP_SIZE // WARPGROUP_SIZE)
         return Role(warpgroup == self.consumers, warpgroup, warp)
@@ -136,12 +149,13 @@ def warp_specialized_gemm(
         roles.set_up()
         if not roles.is_grouped:
             mainloop.prefetch(tasks[0].operands)
-    role = roles.assign(mainloop.pipeline.blocks)
+    role = roles.assign_early(mainloop.pipeline.blocks)
     if role.is_producer:
         if roles.become_producer(role):
             produce(roles, scheduler, mainloop, tasks)
     else:
         roles.become_consumer()
+        follow_previous_kernel()
         consume(roles, scheduler, mainloop, reduction, epilogue, tasks, role.warpgroup)
 
 
@@ -150,6 +164,8 @@ def produce(
     roles: Roles, scheduler: Scheduler, mainloop: ProducerConsumerMainloop, tasks: Sequence[Task]
 ) -> None:
     """Load every work tile, running ahead of the consumers as far as the pipeline allows."""
+    if not roles.looks_ahead(scheduler):
+        follow_previous_kernel()
     position = mainloop.pipeline.start()
     for number in range(len(tasks)):
         task = tasks[number]
@@ -160,6 +176,8 @@ def produce(
             if not turn.has_work:
                 break
             work = scheduler.work(task.schedule, turn.place)
+            if roles.looks_ahead(scheduler) and turn.place == 0:
+                follow_previous_kernel()
             position = mainloop.produce(position, task.operands, work)
             turn = next_turn(scheduler, task.schedule, turn)
     if mainloop.pipeline.blocks > 1:

@@ -257,6 +257,37 @@ def test_a_loader_in_a_pipeline_that_is_not_at_offset_0(backend):
     assert_array_equal(d[0], np.pad(a[0, :-1] @ b[0].T, ((1, 0), (0, 0))))
 
 
+@dataclass(frozen=True)
+class Listed(Persistent):
+    """Takes the tiles in the order of an array, which the kernel before may have written."""
+
+    @device_function
+    def tile_index(self, schedule, turn):
+        return int32(schedule.streamed[turn])
+
+    @device_function
+    def count(self, schedule):
+        return len(schedule.streamed)
+
+
+def test_a_subclass_of_our_scheduler_reads_memory_only_after_the_kernel_before(backend):
+    needs_hopper(backend)
+    a, b, d = integers(1, 70, 16), integers(1, 32, 16), np.empty((1, 70, 32), np.float32)
+    mma = WarpgroupMma(SharedOperand(F16, 64), SharedOperand(F16, 32))
+    smem, (tree, arguments) = SharedStorage(64 * 1024), plain(F32, F32)
+    mainloop = smem.place(WarpSpecializedMainloop(mma, stages=2))
+    store = smem.place(TmaStore(mma.accumulators, tree, columns=32, warps=4))
+    roles, scheduler = smem.place(Roles(1)), Listed(TileOrder(mainloop.tile))
+    schedule = scheduler.schedule((1, 70, 32, 16))._replace(streamed=np.int32([1, 0]))
+    operands = mainloop.operands(*(View.of_numpy(x.view(np.uint16)) for x in (a, b)))
+    task = Task(schedule, operands, store.output(d, arguments))
+    ce.launch(
+        warp_specialized_gemm, 1, roles.threads, roles, scheduler, mainloop, None, store, (task,),
+        shared_bytes=smem.used, dependent=True, backend=backend,
+    )  # fmt: skip
+    assert_array_equal(d[0], a[0] @ b[0].T)
+
+
 def test_shared_storage_refuses_more_than_it_has():
     smem = SharedStorage(2048)
     assert (smem.reserve(10), smem.reserve(16), smem.room()) == (0, 16, 1024)
