@@ -1,6 +1,7 @@
 """`Linear`, which can take in the activation that follows it."""
 
 import weakref
+from types import MethodType
 from typing import Any
 
 from torch import Tensor, nn
@@ -64,7 +65,8 @@ class _Fusion:
             and isinstance(follower, nn.Identity)
             and layer._fusion is self
             and getattr(follower, "_fusion", None) is self
-            and getattr(follower.forward, "__self__", None) is self
+            and isinstance(follower.forward, MethodType)  # PyTorch 2.11 mistraces `getattr` here.
+            and follower.forward.__self__ is self
             and not (is_intercepted(layer) or has_hooks(follower) or has_hooks(self._activation))
         )
 

@@ -23,9 +23,11 @@ def mix_in(mixin: type[Mixin], module: nn.Module) -> None:
 
 @cache
 def _derived(mixin: Any, base: Any) -> type:
+    function = mixin.forward  # PyTorch 2.11's compiler cannot always trace a call through a class.
+
     @wraps(base.forward)  # Tracers and other tools read the signature.
     def forward(self: Any, *args: Any, **keywords: Any) -> Any:
-        return mixin.forward(self, *args, **keywords)
+        return function(self, *args, **keywords)
 
     return type(base.__name__, (mixin, base), {"forward": forward, "__module__": __name__})
 
