@@ -71,7 +71,7 @@ class Roles(Part):
         """Where its shared memory ends."""
         return self.offset + self.shared_bytes
 
-    def looks_ahead(self, scheduler: Scheduler) -> bool:
+    def _looks_ahead(self, scheduler: Scheduler) -> bool:
         """Whether the producer finds its first tile while the kernel before this one is ending.
 
         That saves about 0.2 µs. It is safe only if finding the tile reads no global memory.
@@ -90,12 +90,12 @@ class Roles(Part):
     @device_function
     def assign(self, blocks: int) -> Role:
         """Wait for `set_up` in a cluster of `blocks`, and for the kernel before; give the role."""
-        role = self.assign_early(blocks)
+        role = self._assign_early(blocks)
         follow_previous_kernel()
         return role
 
     @device_function
-    def assign_early(self, blocks: int) -> Role:
+    def _assign_early(self, blocks: int) -> Role:
         """`assign`, but the caller must wait for the kernel before to use global memory."""
         # No one uses a barrier, in any block of the cluster, before it is set up.
         if blocks > 1:
@@ -149,7 +149,7 @@ def warp_specialized_gemm(
         roles.set_up()
         if not roles.is_grouped:
             mainloop.prefetch(tasks[0].operands)
-    role = roles.assign_early(mainloop.pipeline.blocks)
+    role = roles._assign_early(mainloop.pipeline.blocks)
     if role.is_producer:
         if roles.become_producer(role):
             produce(roles, scheduler, mainloop, tasks)
@@ -164,7 +164,7 @@ def produce(
     roles: Roles, scheduler: Scheduler, mainloop: ProducerConsumerMainloop, tasks: Sequence[Task]
 ) -> None:
     """Load every work tile, running ahead of the consumers as far as the pipeline allows."""
-    if not roles.looks_ahead(scheduler):
+    if not roles._looks_ahead(scheduler):
         follow_previous_kernel()
     position = mainloop.pipeline.start()
     for number in range(len(tasks)):
@@ -176,7 +176,7 @@ def produce(
             if not turn.has_work:
                 break
             work = scheduler.work(task.schedule, turn.place)
-            if roles.looks_ahead(scheduler) and turn.place == 0:
+            if roles._looks_ahead(scheduler) and turn.place == 0:
                 follow_previous_kernel()
             position = mainloop.produce(position, task.operands, work)
             turn = next_turn(scheduler, task.schedule, turn)
