@@ -13,16 +13,17 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from cutlass_edu import timing
 from cutlass_edu.device.choose import workload
 from cutlass_edu.kernel import GemmConfig, fitted_tiles
-from cutlass_edu.kernel.fitted_cost import fitted_model
+from cutlass_edu.kernel.fitted_cost import fastest_first
 from cutlass_edu.kernel.workload import KernelTable
 from cutlass_edu.profiler.benchmark import random_shapes
-from cutlass_edu.profiler.benchmark.random_shapes import BATCHED, KINDS, RandomShape
+from cutlass_edu.profiler.benchmark.random_shapes import ALL_KINDS, KINDS, RandomShape
 from cutlass_edu.profiler.benchmark.rows import ROWS
 from cutlass_edu.profiler.compiling import Job, compiling, offline
 from cutlass_edu.profiler.selection import config_named, why_not
@@ -34,8 +35,8 @@ from cutlass_edu.timing.stopwatch import speedup
 from cutlass_edu.timing.verification import Trial
 
 RECORDS = Path(__file__).parent / "sweeps"
-BENCHMARKS_SEEDS = random_shapes.DEFAULT_SEED, 1225, 1231, 1232  # These judge the model.
-LIKELY, WILD = 12, 4  # How many kernels a shape times: the likeliest, and others drawn at random.
+BENCHMARKS_SEEDS = random_shapes.DEFAULT_SEED, 1225, 1231, 1232, 1233  # These judge the model.
+LIKELY, WILD = 14, 8  # How many kernels a shape times: the likeliest, and others drawn at random.
 SECONDS_EACH, ROUNDS = 0.002, 4
 SUITE = "suite"  # The kind of the benchmark's fixed shapes.
 
@@ -74,16 +75,17 @@ def shortlist(
     Some are drawn at random, so that the fit also sees kernels that the model ranks lower.
     """
     work = workload(shape.case.plan(backend=offline(backend)).problems)
-    usable = [x for x in others if why_not(shape.case, x, backend) is None]
+    usable = [x for x in others if _can_run(shape.product, x, backend)]
     paces = dict.fromkeys(usable, 1.0) | fitted_tiles.paces(shape.product)
     table = KernelTable(list(paces), work.element, False, backend.sm_count, list(paces.values()))
-    slices = table.useful_slices(work.shapes)
-    cycles = fitted_model().estimate(table, slices.clip(1), work).cycles
-    ranked = [
-        table.config(row, slices[row]) for row in cycles.argsort(kind="stable") if slices[row]
-    ]
-    rest = ranked[LIKELY : 2 * LIKELY]
+    ranked = fastest_first(table, work)
+    rest = ranked[LIKELY : LIKELY + 3 * WILD]
     return ranked[:LIKELY] + random.Random(str(shape)).sample(rest, min(WILD, len(rest)))
+
+
+@cache
+def _can_run(product: str, config: GemmConfig, backend: Backend) -> bool:
+    return why_not(RandomShape("", 1024, 1024, 1024, product).case, config, backend) is None
 
 
 def jobs_for(shortlists: Shortlists, backend: Backend) -> list[Job]:
@@ -151,7 +153,7 @@ def main() -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("--seed", type=int, help="each seed has 150 shapes")
     which.add_argument("--suite", action="store_true", help="the benchmark's fixed shapes instead")
-    parser.add_argument("--kinds", nargs="+", choices=[*KINDS, BATCHED], default=KINDS)
+    parser.add_argument("--kinds", nargs="+", choices=ALL_KINDS, default=KINDS)
     parser.add_argument("--shapes", type=int, default=150, help="how many of those to take")
     parser.add_argument("--also", type=kernel_named, nargs="+", default=[], help="kernels to try")
     parser.add_argument("--seconds", type=float, default=60, help="for timing, after compiling")

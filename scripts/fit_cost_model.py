@@ -23,7 +23,7 @@ from cutlass_edu.dtypes import BF16
 from cutlass_edu.kernel import GemmConfig
 from cutlass_edu.kernel.fitted_cost import FittedModel
 from cutlass_edu.kernel.workload import KernelTable, Workload
-from cutlass_edu.profiler.benchmark.random_shapes import BATCHED, KINDS, RandomShape, draw
+from cutlass_edu.profiler.benchmark.random_shapes import ALL_KINDS, RandomShape, draw
 from cutlass_edu.profiler.selection import config_named
 
 # The sweep has no activation, so it says nothing of one's cost.
@@ -32,12 +32,11 @@ NOISE = 0.04  # An error in the logarithm of a time beyond which it counts as an
 PRIOR = 0.03  # Holds a constant where it was, if the times say nothing of it.
 PACE_PRIOR = 8  # Holds a pace at 1, as this many timings with no error would.
 TAIL = 30  # A loss of 1 / TAIL counts double, since the worst shapes matter more than the mean.
-SUITE_WEIGHT = 3  # The fixed suite's shapes stand for many: most programs have whole tiles.
+SUITE_WEIGHT = 5  # The fixed suite's shapes stand for many: most programs have whole tiles.
 DOUBT = 0.015  # A kernel whose estimate is so much higher is still chosen 1 / e as often.
 CONSTANT_HOLD, PACE_HOLD = 1, 100  # What a squared change in the logarithm of each costs.
 FEWEST_TIMINGS = 3  # Of a kernel that is kept.
 UNTIMED_SEEDS = range(7080, 7100)  # Kernels are kept by their estimates on these shapes.
-DRAWN = (*KINDS, BATCHED)
 
 ANY_KERNEL = GemmConfig("hopper", (64, 64, 64))
 
@@ -69,7 +68,7 @@ class Timings:
         self.seconds = np.array([x for entry in entries for x in entry["seconds"].values()])
         self.cublas = np.array([entry["cublas"] for entry in entries])
         self.best = np.array([min(entry["seconds"].values()) for entry in entries])
-        self.importance = np.array([1 if x.kind in DRAWN else SUITE_WEIGHT for x in shapes])
+        self.importance = np.array([1 if x.kind in ALL_KINDS else SUITE_WEIGHT for x in shapes])
         # A slow kernel only has to lose, so its error counts for less.
         self.weights = (self.importance * self.best)[self.shape] / self.seconds
 
@@ -155,6 +154,11 @@ def fit_paces(timings: Sequence[Timings], model: FittedModel) -> Paces:
         for kernel, error in errors.items()
         if weights[kernel] >= FEWEST_TIMINGS
     }
+
+
+def untimed_shapes() -> list[RandomShape]:
+    """Shapes of every kind, on which kernels are only estimated."""
+    return [x for seed in UNTIMED_SEEDS for x in draw(seed, ALL_KINDS).values()]
 
 
 def keep_kernels(
@@ -276,7 +280,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("records", type=Path, nargs="+")
     parser.add_argument("--judge", type=Path, nargs="+", default=[], help="records to hold out")
-    parser.add_argument("--kernels", type=int, default=150, help="to keep, over the three products")
+    parser.add_argument("--kernels", type=int, default=500, help="to keep, over the three products")
     parser.add_argument("--save", action="store_true", help="write recorded/cost_model.json")
     options = parser.parse_args(arguments)
     if both := {x.resolve() for x in options.records} & {x.resolve() for x in options.judge}:
@@ -292,8 +296,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"no kernel has the {FEWEST_TIMINGS} timings that a fit needs")
 
     products = {product for product, _ in paces}
-    drawn = [x for seed in UNTIMED_SEEDS for x in draw(seed, DRAWN).values()]
-    untimed = [x for x in drawn if x.product in products]
+    untimed = [x for x in untimed_shapes() if x.product in products]
     paces = keep_kernels(untimed, record.values["sm_count"], model, paces, options.kernels)
     model, paces = fit_choices(timings, model, paces)
     for name in CONSTANTS:

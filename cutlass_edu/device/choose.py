@@ -1,5 +1,6 @@
 """Choosing a kernel: the best family that the GPU has, then the likeliest of its candidates."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
@@ -69,6 +70,7 @@ def workload(problems: Sequence[Problem]) -> Workload:
         (a_pitch % 128 > 0, b_pitch % 128 > 0),
         first.promote,
         (a_is_mn_major, b_is_mn_major),
+        (math.gcd(a_pitch, 128), math.gcd(b_pitch, 128)),
     )
 
 

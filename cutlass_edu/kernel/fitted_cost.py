@@ -7,18 +7,23 @@ block that has its TPC to itself fetches faster, and one that does not gains mos
 
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from cutlass_edu import recorded
-from cutlass_edu.arch.warpgroup_mma import WGMMA_M
+from cutlass_edu.arch.warpgroup_mma import WGMMA_M, WGMMA_MOST_N
+from cutlass_edu.kernel.config import GemmConfig
+from cutlass_edu.kernel.fitted_tiles import stages_and_chunks
 from cutlass_edu.kernel.workload import Estimate, KernelTable, Workload
 
 _BOX = 64
 """The elements in 128 bytes: a line of L2, a K tile, and the widest box that TMA swizzles."""
 
+_SECTOR_BYTES = 32
+
 _WIDE_CLUSTER_REACH = 120 / 132
-"""A cluster lies within one group of multiprocessors, so clusters of 4 leave some of them idle."""
+"""A cluster lies within one group of multiprocessors, so those of 4 or 8 leave some idle."""
 
 _MOST_REREADS = 4
 
@@ -28,60 +33,68 @@ class FittedModel:
     """The model's constants. These are where ``scripts/fit_cost_model.py`` starts from."""
 
     # Cycles for a launch.
-    start: float = 5500
+    start: float = 4600
     cluster_start: float = 300
-    wide_cluster_start: float = 900  # More, for over two blocks.
-    second_kernel: float = 2100
-    per_slice: float = 130
+    wide_cluster_start: float = 300  # More, for over two blocks.
+    second_kernel: float = 2300
+    per_slice: float = 70
+    filling: float = 1.6  # And so many K tiles' fetching, before the first is multiplied.
 
     # Cycles for a work tile.
-    between_tiles: float = 250  # Unless ping-pong hides them.
-    per_zero_row: float = 1.2  # Of an MN-major box, past the end of K.
+    between_tiles: float = 260
+    between_turns: float = 270  # In ping-pong, instead.
+    per_zero_row: float = 0.4  # Of an MN-major box, past the end of K.
+    per_chunk: float = 160  # Of a transposed tile, for which a warpgroup waits for its warps.
 
-    # Cycles for a K tile.
-    copy_start: float = 170
-    cluster_copy_start: float = 20
-    per_box: float = 20
-    per_received_row: float = 0.3  # Whichever block of the cluster fetched it.
-    per_fetched_row: float = 2.7  # From L2, in a TPC that has two blocks.
+    # Cycles for a K tile. A *row* is 128 bytes of it.
+    copy_start: float = 190
+    per_fetched_row: float = 2.8  # From L2, in a TPC that has two blocks.
+    per_received_row: float = 0.26  # Whichever block of the cluster fetched it.
+    latency: float = 1300  # Of a fetch. The stages that are in flight share it.
+    queueing: float = 0.6  # That latency grows by so much of the time to fetch.
+    interference: float = 0.36  # The share of receiving that holds up wgmma's own reads.
 
     # Bytes a cycle, for one multiprocessor.
     from_memory: float = 14
-    storing: float = 19
-    adding_slices: float = 9
+    storing: float = 21
+    adding_slices: float = 10
 
     # Factors on the cost of a fetched row.
     alone: float = 0.7  # If there is a TPC for each block.
-    straddling: float = 1.4  # If it does not start where a line of L2 does.
-    slim_box: float = 1.4  # If it is MN-major, and shorter than a line.
-    lone_b: float = 0.8  # B's without a cluster, where a neighbour may ask for the same row.
+    lone_b: float = 0.85  # B's without a cluster, where a neighbour may ask for the same row.
+
+    # More on that cost, for each flaw of a row; and likewise on the cost of receiving it.
+    slim_box: float = 0.5  # For each further box that it takes, if it is MN-major.
+    straddling: float = 0.4  # If it ends in another line of L2 than it starts in.
+    half_sector: float = 0.36  # If it starts halfway through a sector, unless it is multicast.
+    received_slim_box: float = 0.85
+    received_straddling: float = 0.5
+    received_half_sector: float = 1.7
+    received_multicast: float = 0.6
 
     # Neighbours' requests for the same row of A are merged. That halves its cost if D has so many
     # rows of tiles, and matters less if it has more. Likewise for B, and columns of tiles.
-    merging_rows: float = 2.5
-    cluster_merging_rows: float = 0.4
-    merging_columns: float = 0.8
+    merging_rows: float = 1.7
+    cluster_merging_rows: float = 0.35
+    merging_columns: float = 0.4
 
     # Factors on the epilogue.
-    narrow_chunk: float = 0.2  # More, for each further store that 64 columns take.
-    narrow_transposed: float = 1.15  # If its m is an odd multiple of 8, which gives short chunks.
-    transposed_store: float = 1.25
-    last_epilogue: float = 1.15  # Ping-pong's, which one warpgroup does alone.
-    exposed_epilogue: float = 0.25  # Otherwise each but the last, whose stores run on behind it.
+    narrow_chunk: float = 0.15  # More, for each further store that 64 columns take.
+    transposed_store: float = 0.8
+    last_epilogue: float = 0.9  # Ping-pong's, which one warpgroup does alone.
+    exposed_epilogue: float = 0.45  # Otherwise each but the last, whose stores run on behind it.
     heavy_element: float = 0.06  # And cycles for each element of a costly activation.
 
     # Factors on the bytes from device memory.
-    reread: float = 0.1  # The share of B that each further row of tiles reads again.
-    straddling_reread: float = 0.5
-    part_lines: float = 0.2  # More on D's, if a tile's rows end in the middle of a line of L2.
-    batch_overhang: float = 0.5  # More on all, times the share of a batch's tiles that is past D.
+    reread: float = 0.07  # The share of B that each further row of tiles reads again.
+    part_lines: float = 0.05  # More on D's, if a tile's rows end in the middle of a line of L2.
+    batch_overhang: float = 0.05  # More on all, times the share of a batch's tiles that is past D.
     imbalance: float = 0.3  # More, for each idle multiprocessor, if only some TPCs have two blocks.
 
-    shared_memory: float = 1.15  # On the time in which wgmma reads its operands.
-    large_tile: float = 0.04  # More on the multiplications, for each 128 x 256 of the tile.
+    shared_memory: float = 1.2  # On the time in which wgmma reads its operands.
     idle_relief: float = 0.15  # What idle multiprocessors give back, in clock and bandwidth.
-    step_sharpness: float = 7  # Limits hide each other imperfectly: they add by a norm.
-    kernel_sharpness: float = 6.5
+    step_sharpness: float = 10  # Limits hide each other imperfectly: they add by a norm.
+    kernel_sharpness: float = 5.5
 
     def estimate(self, table: KernelTable, split_k: np.ndarray, work: Workload) -> Estimate:
         """Estimate each row of a table on one problem, when it cuts K into `split_k` slices."""
@@ -103,11 +116,12 @@ class FittedModel:
         # In ping-pong, each epilogue but the last runs beside the other warpgroup's mainloop.
         epilogues = turns * costs.exposed_epilogue
         overlapped = np.maximum(mainloops, (mainloops + epilogues) / 2)
-        busy = np.where(table.pingpong, overlapped, mainloops + epilogues) + costs.last_epilogue
+        busy = np.where(table.pingpong, overlapped, mainloops + epilogues)
+        busy += costs.last_epilogue + turns * costs.between_turns
 
         a_bytes, b_bytes = (batch * depth * work.element.bytes * 1.0 * x for x in (rows, columns))
         elements = batch * rows * columns * 1.0
-        rereads = np.minimum(tile_rows - 1, _MOST_REREADS) * (costs.reread * b_bytes)
+        rereads = np.minimum(tile_rows - 1, _MOST_REREADS) * (self.reread * b_bytes)
         traffic = rereads + (a_bytes + b_bytes) + elements * costs.written
         if np.any(batch > 1):
             overhang = 1 - rows * columns / (tile_rows * table.height * tile_columns * table.width)
@@ -116,7 +130,8 @@ class FittedModel:
         memory = traffic / (self.from_memory * table.sm_count)
 
         adding = split_k * (costs.per_slice + costs.per_partial_sum * elements)
-        cycles = _norm(busy, memory, self.kernel_sharpness) + costs.fixed + adding
+        starting = costs.fixed + self.filling * fetching
+        cycles = starting + _norm(busy, memory, self.kernel_sharpness) + adding
         return Estimate(cycles * table.pace, work_tiles, work_tiles * costs.slot_bytes)
 
 
@@ -124,6 +139,13 @@ class FittedModel:
 def fitted_model() -> FittedModel:
     """The constants that were fitted together with the list of kernels."""
     return FittedModel(**recorded.load("cost_model").values["constants"])
+
+
+def fastest_first(table: KernelTable, work: Workload) -> list[GemmConfig]:
+    """The rows of a table that are of use for one problem, in the order of their estimates."""
+    slices = table.useful_slices(work.shapes)
+    cycles = fitted_model().estimate(table, slices.clip(1), work).cycles
+    return [table.config(row, slices[row]) for row in cycles.argsort(kind="stable") if slices[row]]
 
 
 def _norm(first: np.ndarray, second: np.ndarray, order: float) -> np.ndarray:
@@ -135,6 +157,12 @@ class _Costs:
     """What a table's kernels take for one of each thing that they do, whatever the shape."""
 
     def __init__(self, model: FittedModel, table: KernelTable, kind: Workload) -> None:
+        stages, chunks = stages_and_chunks(table)
+        self._set_launch(model, table, kind)
+        self._set_mainloop(model, table, kind, stages)
+        self._set_epilogue(model, table, kind, chunks)
+
+    def _set_launch(self, model: FittedModel, table: KernelTable, kind: Workload) -> None:
         in_cluster, is_wide, is_split = table.blocks > 1, table.blocks > 2, table.parallel_split
         self.reach = np.where(is_wide, _WIDE_CLUSTER_REACH, 1)
         self.workers = np.maximum(np.round(table.sm_count * self.reach) // table.blocks, 1)
@@ -147,37 +175,44 @@ class _Costs:
         self.per_partial_sum = is_split * acc_bytes / table.sm_count / model.adding_slices
         self.slot_bytes = is_split * table.blocks * table.area * acc_bytes
 
-        (a_boxes, a_row), (b_boxes, b_row) = (
-            _fetch(model, *operand)
-            for operand in zip((table.m, table.n), kind.mn_major, kind.straddles, strict=True)
-        )
-        self.a_row = a_row / table.across
-        self.b_tile = table.n * b_row / table.down * np.where(in_cluster, 1, model.lone_b)
+    def _set_mainloop(
+        self, model: FittedModel, table: KernelTable, kind: Workload, stages: np.ndarray
+    ) -> None:
+        in_cluster = table.blocks > 1
+        a = _rows(model, table.m, table.across, kind.mn_major[0], kind.alignments[0])
+        b = _rows(model, table.n, table.down, kind.mn_major[1], kind.alignments[1])
+        self.a_row = a.fetching
+        self.b_tile = table.n * b.fetching * np.where(in_cluster, 1, model.lone_b)
         merging = np.where(in_cluster, model.cluster_merging_rows, model.merging_rows)
         self.merging_rows = merging * (table.across == 1)  # A multicast is never merged.
         self.merging_columns = model.merging_columns * (table.down == 1)
-        own_boxes = a_boxes / table.across + b_boxes / table.down
-        self.zero_row = model.per_zero_row * own_boxes * kind.mn_major[0]
-        self.reread = model.straddling_reread if kind.straddles[1] else model.reread
+        self.zero_row = model.per_zero_row * (a.boxes + b.boxes) * kind.mn_major[0]
 
-        copying = (table.m + table.n) * model.per_received_row + (a_boxes + b_boxes) * model.per_box
-        copying += model.copy_start + model.cluster_copy_start * in_cluster
-        strips = np.choose(table.transposed, (table.m, table.n)) / WGMMA_M
-        reading = model.shared_memory * (table.area / WGMMA_M + strips * WGMMA_M)
-        multiplying = np.maximum(table.area / 32, reading)
-        multiplying *= 1 + model.large_tile * table.area / (128 * 256)
-        self.least_step = _norm(multiplying, copying, model.step_sharpness)
+        receiving = table.m * a.receiving + table.n * b.receiving
+        copying = model.copy_start + receiving
+        queueing = model.queueing * (table.m * self.a_row + self.b_tile)
+        waiting = (model.latency + copying + queueing) / (stages - 1)
+        strips, length = np.where(table.transposed, (table.n, table.m), (table.m, table.n))
+        pieces = np.ceil(length / WGMMA_MOST_N)
+        reading = model.shared_memory * (table.area / WGMMA_M + strips * pieces)
+        multiplying = np.maximum(table.area / 32, reading) + model.interference * receiving
+        loading = _norm(copying, waiting, model.step_sharpness)
+        self.least_step = _norm(multiplying, loading, model.step_sharpness)
 
+    def _set_epilogue(
+        self, model: FittedModel, table: KernelTable, kind: Workload, chunks: np.ndarray
+    ) -> None:
+        is_split = table.parallel_split
         stores = _BOX / np.gcd(table.n.astype(int), _BOX)  # A transposed tile's n is whole boxes.
         self.written = kind.output_bytes * (1 + model.part_lines * (stores > 1))
-        stored = np.where(is_split, acc_bytes, kind.output_bytes)
-        stored = stored * np.where(is_split, 1, 1 + model.narrow_chunk * (stores - 1))
-        stored *= np.where(table.transposed, model.transposed_store, 1)
-        stored *= np.where(table.m % 16, model.narrow_transposed, 1)
-        epilogue = table.area * stored / model.storing
+        narrow = kind.output_bytes * (1 + model.narrow_chunk * (stores - 1))
+        stored = np.where(is_split, kind.element.accumulator.bytes, narrow)
+        stored = stored * np.where(table.transposed, model.transposed_store, 1)
+        epilogue = table.area * stored / model.storing + model.per_chunk * chunks
         activation = table.area * kind.is_heavy * model.heavy_element * ~is_split
         each = epilogue * model.exposed_epilogue + activation + model.between_tiles
         self.exposed_epilogue = np.where(table.pingpong, epilogue + activation, each)
+        self.between_turns = model.between_turns * table.pingpong
         # What the last tile adds to that, since nothing runs beside its stores.
         alone = (epilogue + activation) * model.last_epilogue
         self.last_epilogue = np.where(table.pingpong, alone, epilogue + activation - each)
@@ -186,10 +221,30 @@ class _Costs:
 _costs = lru_cache(maxsize=256)(_Costs)
 
 
-def _fetch(
-    model: FittedModel, extent: np.ndarray, is_mn_major: bool, straddles: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes in one operand's tile, and the cycles to fetch each of its rows."""
-    box = np.gcd(extent.astype(int), _BOX) if is_mn_major else extent
-    weight = np.where(is_mn_major & (box < _BOX), model.slim_box, 1)
-    return extent / box, model.per_fetched_row * weight * (model.straddling if straddles else 1)
+class _Rows(NamedTuple):
+    """One block's share of an operand's tile: its boxes, and the cycles for each of its rows."""
+
+    boxes: np.ndarray
+    fetching: np.ndarray
+    receiving: np.ndarray
+
+
+def _rows(
+    model: FittedModel, extent: np.ndarray, sharers: np.ndarray, is_mn_major: bool, alignment: int
+) -> _Rows:
+    piece = extent // np.ceil(extent / WGMMA_MOST_N)
+    box = np.gcd(piece.astype(int), _BOX) if is_mn_major else np.full_like(extent, _BOX)
+    further_boxes, straddling = _BOX / box - 1, np.maximum(1 - alignment / (2 * box), 0)
+    half_sectors = (alignment < _SECTOR_BYTES) * _BOX / box
+
+    fetching = 1 + model.slim_box * further_boxes + model.straddling * straddling
+    fetching += model.half_sector * half_sectors * (sharers == 1)
+    receiving = 1 + model.received_slim_box * further_boxes + model.received_straddling * straddling
+    receiving += model.received_half_sector * half_sectors + model.received_multicast * (
+        sharers > 1
+    )
+    return _Rows(
+        (extent / box if is_mn_major else 1) / sharers,
+        model.per_fetched_row * fetching / sharers,
+        model.per_received_row * receiving,
+    )

@@ -1,20 +1,27 @@
 """Hopper's kernels for one 16-bit product, among which some tile fills the waves of any shape.
 
-Each is a kernel that a program may have to compile, so `gemm` does not make up a tile for each
-shape. ``benchmarks/sweep_tiles.py`` times many on random shapes, and ``scripts/fit_cost_model.py``
-keeps those that gain most, in ``recorded/cost_model.json``.
+`gemm` does not make up a tile for each shape: a kernel that was never timed may be slow for a
+reason that the model does not know. ``benchmarks/sweep_tiles.py`` times many on random shapes, and
+``scripts/fit_cost_model.py`` keeps those that gain most, in ``recorded/cost_model.json``.
 """
 
 from dataclasses import replace
 from functools import cache, lru_cache
 
+import numpy as np
+
 from cutlass_edu import recorded
+from cutlass_edu.arch.warpgroup_mma import WGMMA_M
 from cutlass_edu.epilogue.nodes import Load
 from cutlass_edu.epilogue.store import vector_length
+from cutlass_edu.hardware import GPUS
 from cutlass_edu.kernel.config import GemmConfig
 from cutlass_edu.kernel.fitting import is_mn_major
-from cutlass_edu.kernel.hopper import rows_to_fetch
+from cutlass_edu.kernel.hopper import consumers, ring_and_staging, rows_to_fetch
 from cutlass_edu.kernel.problem import Problem
+from cutlass_edu.kernel.workload import KernelTable
+from cutlass_edu.runtime.tensor_map import MAX_BOX_EXTENT
+from cutlass_edu.warp.shared_operand import TILE_K_BYTES
 
 
 def suit(problem: Problem) -> bool:
@@ -64,3 +71,21 @@ def paces(product: str) -> dict[GemmConfig, float]:
     """A product's kernels, each with its *pace*: a factor on the time that the model estimates."""
     entries = recorded.load("cost_model").values.get("kernels", {}).get(product, [])
     return {GemmConfig(**entry["config"]): entry["pace"] for entry in entries}
+
+
+@lru_cache(maxsize=256)
+def stages_and_chunks(table: KernelTable) -> np.ndarray:
+    """For each row: its stages, and the chunks that a warpgroup stores if it is transposed."""
+    return np.array([_stages_and_chunks(config) for config in table.configs]).T
+
+
+def _stages_and_chunks(config: GemmConfig) -> tuple[int, int]:
+    stages, room = ring_and_staging(config, GPUS["sm_90"].shared_bytes_per_block)
+    if not config.transposed:
+        return stages, 0
+    # A chunk is 64 columns of the most rows that divide the tile and leave room for two buffers.
+    m, n, _ = config.tile
+    most = min(room // (2 * TILE_K_BYTES), MAX_BOX_EXTENT)
+    rows = max(rows for rows in range(8, max(most, 8) + 1, 8) if m % rows == 0)
+    strips = n // WGMMA_M // (1 if config.pingpong else consumers(config))
+    return stages, strips * m // rows

@@ -31,7 +31,7 @@ from cutlass_edu.threadblock.operands import SCALE_BLOCK
 from cutlass_edu.threadblock.scale_loaders import tma_order
 from cutlass_edu.threadblock.storage import SWIZZLE_ALIGNMENT
 from cutlass_edu.threadblock.two_products import HalvedOperand
-from cutlass_edu.warp.shared_operand import TILE_K_BYTES, SharedOperand
+from cutlass_edu.warp.shared_operand import ATOM_ROWS, TILE_K_BYTES, SharedOperand
 from cutlass_edu.warp.warpgroup import WarpgroupMma
 
 _OTHER_REGISTERS = 24  # The fewest that a consumer needs beside its accumulators.
@@ -115,10 +115,10 @@ class Hopper(Family):
         backend: Backend,
     ) -> tuple[Launch, Epilogue]:
         """Divide the block's warps between loading and multiplying, and its shared memory."""
-        smem, consumers = SharedStorage(backend.shared_bytes_per_block), _consumers(config)
+        smem = SharedStorage(backend.shared_bytes_per_block)
         smem.place(mainloop)
-        roles = smem.place(Roles(consumers, config.pingpong, is_grouped=len(problems) > 1))
-        warps = consumers * _WARPS_IN_WARPGROUP
+        roles = smem.place(Roles(consumers(config), config.pingpong, is_grouped=len(problems) > 1))
+        warps = consumers(config) * _WARPS_IN_WARPGROUP
         tile = mainloop.accumulators
         epilogue = choose_epilogue(tile, problems, warps, smem, backend, config.chunk)
         # Where slices meet in the kernel, each warp of a tile may be stored by another block.
@@ -134,7 +134,7 @@ class Hopper(Family):
         """The cycles that a block's wgmmas take for one K tile."""
         m, n = _wgmma_tile(config)
         factor = 1 if config.pingpong else _SHARED_TILE
-        if promotes and _consumers(config) < 3:
+        if promotes and consumers(config) < 3:
             factor *= _PROMOTING
         # For narrow tiles the limit is shared memory, which each wgmma reads its A and B from.
         return max(m * n / 32, m / WGMMA_M * (WGMMA_M + n)) * factor
@@ -202,7 +202,7 @@ def _mainloop(
     tiles = SharedOperand(a[0], m, a[1]), SharedOperand(b[0], n, b[1])
     if k != (depth := tiles[0].depth):
         raise ValueError(f"a hopper tile of {a[0]} is {depth} deep (128 bytes), not {k}")
-    mma = WarpgroupMma(*tiles, 1 if config.pingpong else _consumers(config), config.transposed)
+    mma = WarpgroupMma(*tiles, 1 if config.pingpong else consumers(config), config.transposed)
     loop = interned(kind(mma, 2, config.cluster, a_rows, clipped=config.clipped, **fields))
     stages = config.stages or _stages_in(room, loop.stage_bytes, config)
     if not 2 <= stages <= _MOST_STAGES:
@@ -216,10 +216,21 @@ def _mainloop(
 
 def _stages_in(room: int, stage_bytes: int, config: GemmConfig) -> int:
     """As many as fit. Three hide too little, so a fourth may take half of the epilogue's share."""
-    warps = _consumers(config) * _WARPS_IN_WARPGROUP
+    warps = consumers(config) * _WARPS_IN_WARPGROUP
     spare = 0 if config.chunk else least_staging_bytes(warps) // 2
     stages = max(room // stage_bytes, min((room + spare) // stage_bytes, _ENOUGH_STAGES))
     return min(max(stages, 2), _MOST_STAGES)
+
+
+def ring_and_staging(config: GemmConfig, shared_bytes: int) -> tuple[int, int]:
+    """A plain kernel's stages, and the bytes that they leave each consumer for its epilogue.
+
+    This builds no mainloop, so a cost model can ask it of hundreds of kernels.
+    """
+    (m, n, _), (down, across) = config.tile, config.cluster
+    stage_bytes = (m + -m % (ATOM_ROWS * across) + n + -n % (ATOM_ROWS * down)) * TILE_K_BYTES
+    stages = _stages_in(_room_for_stages(config, 2, shared_bytes), stage_bytes, config)
+    return stages, (shared_bytes - SWIZZLE_ALIGNMENT - stages * stage_bytes) // consumers(config)
 
 
 def _kind_of_mainloop(
@@ -245,14 +256,14 @@ def _wgmma_tile(config: GemmConfig) -> tuple[int, int]:
     return (n, m) if config.transposed else (m, n)
 
 
-def _consumers(config: GemmConfig) -> int:
+def consumers(config: GemmConfig) -> int:
     """How many warpgroups multiply: one for each 64 rows, or for each 128."""
     atoms = max(_wgmma_tile(config)[0] // WGMMA_M, 1)
     return 2 if config.pingpong or atoms > 3 else atoms
 
 
 def _consumer_registers(config: GemmConfig) -> int:
-    return Roles(_consumers(config)).consumer_registers
+    return Roles(consumers(config)).consumer_registers
 
 
 def _tree_tiles(usual: list[GemmConfig], problem: Problem) -> list[GemmConfig]:
@@ -270,7 +281,7 @@ def _tree_tiles(usual: list[GemmConfig], problem: Problem) -> list[GemmConfig]:
 def _holds_results(config: GemmConfig, problem: Problem) -> bool:
     """Whether a consumer's registers can hold every output of a tile at once, without spilling."""
     m, n, _ = config.tile
-    accumulators = m * n // (WARPGROUP_SIZE * (1 if config.pingpong else _consumers(config)))
+    accumulators = m * n // (WARPGROUP_SIZE * (1 if config.pingpong else consumers(config)))
     outputs = accumulators // len(problem.bs) * problem.output_bytes // 4
     # Small outputs free registers as the visit goes on, unless loads or reductions take those.
     loads = any(isinstance(node, Load) for node in problem.fusion.root.nodes())
@@ -282,7 +293,7 @@ def _holds_results(config: GemmConfig, problem: Problem) -> bool:
 def _holds_column_scales(config: GemmConfig) -> bool:
     """Whether a consumer has registers for its partial sums, and for its n / 4 columns' scales."""
     m, n, _ = config.tile
-    strips = m // (WGMMA_M * _consumers(config))
+    strips = m // (WGMMA_M * consumers(config))
     accumulators, scales = (strips + 1) * n // 2, 2 * strips + n // 4
     return accumulators + scales + _OTHER_REGISTERS <= _consumer_registers(config)
 
@@ -303,6 +314,6 @@ def _room_for_stages(config: GemmConfig, output_bytes: int, shared_bytes: int) -
     """The shared memory that is left once the barriers and the epilogue have their share."""
     smem = SharedStorage(shared_bytes)
     smem.reserve(SWIZZLE_ALIGNMENT)  # The barriers fit in the padding before the epilogue.
-    warps = _consumers(config) * _WARPS_IN_WARPGROUP
+    warps = consumers(config) * _WARPS_IN_WARPGROUP
     smem.reserve(least_staging_bytes(warps, config.chunk, min(output_bytes, 2)))
     return smem.room()

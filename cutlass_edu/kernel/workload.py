@@ -31,6 +31,7 @@ class Workload(NamedTuple):
         straddles: Whether A's rows start in the middle of L2's lines, and whether B's do.
         promotes: Whether fp8 accumulators are promoted.
         mn_major: Whether A's contiguous axis is M, and whether B's is N.
+        alignments: The largest power of two, up to 128, that divides A's pitch in bytes, and B's.
     """
 
     shapes: Sequence[Shape]
@@ -40,6 +41,7 @@ class Workload(NamedTuple):
     straddles: tuple[bool, bool] = (False, False)
     promotes: bool = False
     mn_major: tuple[bool, bool] = (False, False)
+    alignments: tuple[int, int] = (128, 128)
 
 
 class Estimate(NamedTuple):

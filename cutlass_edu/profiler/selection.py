@@ -10,14 +10,19 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from cutlass_edu.device.choose import workload
 from cutlass_edu.kernel import GemmConfig
-from cutlass_edu.kernel.candidates import candidates
+from cutlass_edu.kernel.candidates import candidate_table, candidates
 from cutlass_edu.kernel.family import FAMILIES
+from cutlass_edu.kernel.fitted_cost import fastest_first
+from cutlass_edu.kernel.fitted_tiles import unclipped_if_whole
 from cutlass_edu.kernel.schedulers import SCHEDULES
 from cutlass_edu.profiler.compiling import offline
 from cutlass_edu.profiler.request import GEOMETRY, KERNEL_CHOICES, Request
 from cutlass_edu.runtime.backend import Backend
 from cutlass_edu.timing.case import Case
+
+MOST_TUNED = 48
 
 _NAME = re.compile(
     rf"(?P<family>{'|'.join(FAMILIES)})_(?P<tile>\d+x\d+x\d+)(_(?P<warps>\d+x\d+)warp)?"
@@ -94,7 +99,7 @@ def _matching(request: Request, wanted: dict, case: Case, backend: Backend) -> l
         configs = list(dict.fromkeys(_catalogue(plan.problems, backend)))
         configs += filter(None, map(config_named, request.kernels))
     elif request.tune:
-        configs = candidates(plan.problems, backend)
+        configs = [plan.config, *_likeliest(plan.problems, backend)]
     else:
         configs = [plan.config]
     if request.op_class:
@@ -120,6 +125,15 @@ def _matching(request: Request, wanted: dict, case: Case, backend: Backend) -> l
     if not kept:
         raise ValueError(f"--ignore-kernels leaves out all {len(named)} that were chosen")
     return kept
+
+
+def _likeliest(problems: tuple, backend: Backend) -> list[GemmConfig]:
+    """What `gemm` chooses among. Each must be compiled, so a long list is cut to its best."""
+    table = candidate_table(problems, backend)
+    if not table.is_fitted:
+        return candidates(problems, backend)
+    ranked = fastest_first(table, workload(problems))[:MOST_TUNED]
+    return [unclipped_if_whole(config, problems[0]) for config in ranked]
 
 
 def _catalogue(problems: tuple, backend: Backend) -> Iterator[GemmConfig]:

@@ -2,12 +2,14 @@
 
 import importlib.util
 import itertools
+import random
 import statistics
 from dataclasses import replace
 from pathlib import Path
 
 import fit_cost_model as fitting
 import numpy as np
+import propose_tiles
 import pytest
 
 from cutlass_edu import GemmConfig, recorded
@@ -66,7 +68,8 @@ def made_up_record(sweep, path, count, slow_tile=None):
     A kernel with `slow_tile` takes 20% longer than the constants say.
     """
     noise, entries, truth = np.random.default_rng(0), {}, FittedModel(**TRUE)
-    for name, shape in itertools.islice(draw(5).items(), count):
+    shapes = (shape for seed in itertools.count(5) for shape in draw(seed).values())
+    for name, shape in enumerate(itertools.islice(shapes, count)):
         configs = sweep.shortlist(shape, H100)
         table = KernelTable(configs, BF16, False, H100.sm_count)
         seconds = truth.estimate(table, table.split_k, fitting.workload_of(shape)).cycles / 1.7e9
@@ -91,7 +94,7 @@ def test_the_fit_finds_known_constants(sweep, tmp_path):
 @pytest.mark.slow
 def test_the_paces_find_a_slow_kernel_and_the_choices_avoid_it(sweep, tmp_path):
     """Part of its cost leaks into the constants, so here the choices are what is judged."""
-    timings, _ = fitting.read([made_up_record(sweep, tmp_path / "sweep.json", 100, SLOW_TILE)])
+    timings, _ = fitting.read([made_up_record(sweep, tmp_path / "sweep.json", 450, SLOW_TILE)])
     model = fitting.fit(timings, list(TRUE))
     paces = fitting.fit_paces(timings, model)
     assert max(paces, key=paces.get)[1].tile == SLOW_TILE
@@ -128,6 +131,31 @@ def test_the_kernel_that_is_missed_least_is_dropped():
     shapes = [RandomShape("", m, 4096, 4096, "A @ B.T") for m in (1, 128, 4224)]
     kept = fitting.keep_kernels(shapes, H100.sm_count, FittedModel(), paces, most=2)
     assert [config for _, config in kept] == [large, small]
+
+
+def test_the_model_knows_the_stages_and_chunks_that_kernels_are_built_with():
+    case, configs = RandomShape("", 1024, 1024, 1024, "A @ B.T").case, fitted_tiles.paces("A @ B.T")
+    whole = [config for config in configs if config.schedule == "persistent"][::4]
+    expected = fitted_tiles.stages_and_chunks(KernelTable(whole, BF16, False, H100.sm_count))
+    for config, stages, chunks in zip(whole, *expected, strict=True):
+        _, _, mainloop, _, store, _ = case.plan(config=config, backend=H100).launches[0].args
+        built = mainloop.accumulators.count // store.registers if config.transposed else 0
+        assert (mainloop.stages, built) == (stages, chunks), config
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_a_kernel_that_is_proposed_can_be_built(product):
+    case = RandomShape("", 1024, 1024, 1024, product).case
+    for config in random.Random(0).sample(list(propose_tiles.every_kernel(product)), 20):
+        assert case.plan(config=config, backend=H100).config == config
+
+
+def test_the_kernel_that_is_proposed_first_fits_the_shape(tmp_path, own_recordings):
+    values = fitting.stored(fitted_model(), {("A @ B.T", PLAIN): 1})
+    recorded.Recording({"gpu": "made up"}, None, values).save(tmp_path / "cost_model.json")
+    own_recordings()
+    (config,) = propose_tiles.most_missed([RandomShape("", 208, 132 * 192, 8192, "A @ B.T")], 1)
+    assert config.tile[0] in (104, 208)
 
 
 def test_a_record_cannot_judge_a_fit_to_itself(capsys):

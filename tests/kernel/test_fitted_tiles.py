@@ -218,8 +218,8 @@ def test_what_cannot_work_says_why(choices, message):
 @pytest.mark.parametrize(("k", "order"), [(1, "C"), (32, "F")])
 def test_a_plan_takes_an_order_that_its_fitted_tile_cannot(k, order):
     weights = View.placeholder((4096, 4096), np.float16)
-    ready = ce.plan(weights[:40], weights.T, backend="sim")
-    assert ready.config.tile[0] % 16
+    plans = (ce.plan(weights[:m], weights.T, backend="sim") for m in range(8, 4096, 16))
+    ready = next(plan for plan in plans if plan.config.tile[0] % 16)
     a, b = small_integers((24, k), np.float16, order), small_integers((k, 16), np.float16, "F")
     np.testing.assert_array_equal(ready(a, b), a @ b)
     with pytest.raises(ValueError, match="an MN-major tile's extent is a multiple of 16"):

@@ -10,8 +10,10 @@ import pytest
 
 import cutlass_edu as ce
 from cutlass_edu.device import tuning
+from cutlass_edu.kernel.candidates import candidates
 from cutlass_edu.kernel.remembered import forget_plans
-from cutlass_edu.profiler import search, workbench
+from cutlass_edu.profiler import search, selection, workbench
+from cutlass_edu.profiler.benchmark.random_shapes import RandomShape
 from cutlass_edu.profiler.request import Request
 from cutlass_edu.runtime import resolve_backend
 from cutlass_edu.timing import Timing
@@ -133,6 +135,13 @@ def test_only_a_right_kernel_that_is_clearly_faster_wins(gain, wins, monkeypatch
     assert planned().config == (ODD if wins else usual.config)
     near = search.neighbours(bench, results)
     assert near and not set(near) & set(seconds)
+
+
+def test_a_search_starts_with_the_usual_kernel_and_compiles_only_the_likeliest():
+    case = RandomShape("", 1000, 2000, 3000, "A @ B.T").case
+    configs, _ = selection.select(Request(tune=True), case, H100)
+    assert configs[0] == (usual := case.plan(backend=H100)).config
+    assert len(configs) == selection.MOST_TUNED < len(candidates(usual.problems, H100))
 
 
 @pytest.mark.gpu

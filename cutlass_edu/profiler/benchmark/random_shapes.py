@@ -11,7 +11,10 @@ from cutlass_edu.timing.case import Case, Matrix
 COUNT = 150
 DEFAULT_SEED = 1
 KINDS = ("decode", "forward", "input gradient", "weight gradient", "ragged")
-BATCHED = "batched"  # A further kind, which the cost model is fitted to as well.
+BATCHED, PREFILL, NARROW = "batched", "prefill", "narrow"
+"""Further kinds, for fitting the cost model. The last two have few waves, so the tile matters."""
+
+ALL_KINDS = (*KINDS, BATCHED, PREFILL, NARROW)
 MOST_TOKENS, MOST_DECODE_TOKENS = 16384, 256
 WIDTHS = (
     512, 768, 896, 1024, 1280, 1536, 1792, 2048, 2304, 2560, 3072, 3584, 4096, 4864, 5120, 5632,
@@ -64,11 +67,20 @@ def _one(kind: str, generator: random.Random) -> RandomShape:
     if kind == BATCHED:
         (m, n, k), batch = generator.choices(BATCHED_SIDES, k=3), 2 ** generator.randint(2, 7)
         return RandomShape(kind, m, n, k, generator.choice(list(_ORDERS)), batch)
-    most = MOST_DECODE_TOKENS if kind == "decode" else MOST_TOKENS
-    tokens = round(most ** generator.random())
+    if kind == NARROW:
+        m, n = (8 * _log_uniform(256 // 8, 8192 // 8, generator) for _ in range(2))
+        return RandomShape(kind, m, n, generator.choice(RAGGED), generator.choice(list(_ORDERS)))
+    if kind == PREFILL:
+        tokens, (n, k) = _log_uniform(128, 8192, generator), generator.choices(WIDTHS, k=2)
+        return RandomShape(kind, tokens, n, k, generator.choice(["A @ B.T", "A @ B"]))
+    tokens = _log_uniform(1, MOST_DECODE_TOKENS if kind == "decode" else MOST_TOKENS, generator)
     outputs, inputs = generator.choices(WIDTHS, k=2)
     if kind == "input gradient":
         return RandomShape(kind, tokens, inputs, outputs, "A @ B")
     if kind == "weight gradient":
         return RandomShape(kind, outputs, inputs, tokens, "A.T @ B")
     return RandomShape(kind, tokens, outputs, inputs, "A @ B.T")
+
+
+def _log_uniform(least: int, most: int, generator: random.Random) -> int:
+    return round(least * (most / least) ** generator.random())
