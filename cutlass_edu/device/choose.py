@@ -67,10 +67,9 @@ def workload(problems: Sequence[Problem]) -> Workload:
         first.a_type,
         first.output_bytes / len(first.bs),
         first.fusion.is_heavy,
-        (a_pitch % 128 > 0, b_pitch % 128 > 0),
+        (math.gcd(a_pitch, 128), math.gcd(b_pitch, 128)),
         first.promote,
         (a_is_mn_major, b_is_mn_major),
-        (math.gcd(a_pitch, 128), math.gcd(b_pitch, 128)),
     )
 
 

@@ -124,7 +124,7 @@ class _Costs:
         self.epilogue = table.area * (stored / model.storing + kind.is_heavy * model.heavy_element)
 
         lines = table.k * kind.element.bytes / _LINE  # In a row of A's tile or a column of B's.
-        weight = model.straddling if any(kind.straddles) else 1
+        weight = model.straddling if min(kind.alignments) < _LINE else 1
         self.fetched_row = lines * weight * model.per_line
         self.missing_row = lines * model.per_missing_line * ~table.clipped
         self.row_from_l2 = lines * weight * _LINE / model.from_l2

@@ -38,7 +38,7 @@ class FittedModel:
     wide_cluster_start: float = 300  # More, for over two blocks.
     second_kernel: float = 2300
     per_slice: float = 70
-    filling: float = 1.6  # And so many K tiles' fetching, before the first is multiplied.
+    filling: float = 1.6  # Filling the pipeline takes as long as fetching so many K tiles.
 
     # Cycles for a work tile.
     between_tiles: float = 260
@@ -52,7 +52,7 @@ class FittedModel:
     per_received_row: float = 0.26  # Whichever block of the cluster fetched it.
     latency: float = 1300  # Of a fetch. The stages that are in flight share it.
     queueing: float = 0.6  # That latency grows by so much of the time to fetch.
-    interference: float = 0.36  # The share of receiving that holds up wgmma's own reads.
+    interference: float = 0.36  # The share of receiving that delays wgmma's own reads.
 
     # Bytes a cycle, for one multiprocessor.
     from_memory: float = 14
@@ -63,7 +63,7 @@ class FittedModel:
     alone: float = 0.7  # If there is a TPC for each block.
     lone_b: float = 0.85  # B's without a cluster, where a neighbour may ask for the same row.
 
-    # More on that cost, for each flaw of a row; and likewise on the cost of receiving it.
+    # Fractions that are added to the cost of fetching a row, and then to the cost of receiving it.
     slim_box: float = 0.5  # For each further box that it takes, if it is MN-major.
     straddling: float = 0.4  # If it ends in another line of L2 than it starts in.
     half_sector: float = 0.36  # If it starts halfway through a sector, unless it is multicast.
@@ -192,9 +192,9 @@ class _Costs:
         copying = model.copy_start + receiving
         queueing = model.queueing * (table.m * self.a_row + self.b_tile)
         waiting = (model.latency + copying + queueing) / (stages - 1)
-        strips, length = np.where(table.transposed, (table.n, table.m), (table.m, table.n))
-        pieces = np.ceil(length / WGMMA_MOST_N)
-        reading = model.shared_memory * (table.area / WGMMA_M + strips * pieces)
+        wgmma_m, wgmma_n = np.where(table.transposed, (table.n, table.m), (table.m, table.n))
+        pieces = np.ceil(wgmma_n / WGMMA_MOST_N)
+        reading = model.shared_memory * (table.area / WGMMA_M + wgmma_m * pieces)
         multiplying = np.maximum(table.area / 32, reading) + model.interference * receiving
         loading = _norm(copying, waiting, model.step_sharpness)
         self.least_step = _norm(multiplying, loading, model.step_sharpness)
@@ -232,6 +232,7 @@ class _Rows(NamedTuple):
 def _rows(
     model: FittedModel, extent: np.ndarray, sharers: np.ndarray, is_mn_major: bool, alignment: int
 ) -> _Rows:
+    """The costs of an operand's tile that is `extent` long, and that `sharers` blocks multicast."""
     piece = extent // np.ceil(extent / WGMMA_MOST_N)
     box = np.gcd(piece.astype(int), _BOX) if is_mn_major else np.full_like(extent, _BOX)
     further_boxes, straddling = _BOX / box - 1, np.maximum(1 - alignment / (2 * box), 0)
@@ -240,9 +241,8 @@ def _rows(
     fetching = 1 + model.slim_box * further_boxes + model.straddling * straddling
     fetching += model.half_sector * half_sectors * (sharers == 1)
     receiving = 1 + model.received_slim_box * further_boxes + model.received_straddling * straddling
-    receiving += model.received_half_sector * half_sectors + model.received_multicast * (
-        sharers > 1
-    )
+    receiving += model.received_half_sector * half_sectors
+    receiving += model.received_multicast * (sharers > 1)
     return _Rows(
         (extent / box if is_mn_major else 1) / sharers,
         model.per_fetched_row * fetching / sharers,

@@ -28,20 +28,19 @@ class Workload(NamedTuple):
         element: The type of A and B.
         output_bytes: The bytes written for each accumulator.
         is_heavy: Whether the epilogue has a costly activation.
-        straddles: Whether A's rows start in the middle of L2's lines, and whether B's do.
+        alignments: The largest power of two, up to 128, that divides A's pitch in bytes, and B's.
+            Below 128, rows straddle L2's lines.
         promotes: Whether fp8 accumulators are promoted.
         mn_major: Whether A's contiguous axis is M, and whether B's is N.
-        alignments: The largest power of two, up to 128, that divides A's pitch in bytes, and B's.
     """
 
     shapes: Sequence[Shape]
     element: ElementType
     output_bytes: float
     is_heavy: bool = False
-    straddles: tuple[bool, bool] = (False, False)
+    alignments: tuple[int, int] = (128, 128)
     promotes: bool = False
     mn_major: tuple[bool, bool] = (False, False)
-    alignments: tuple[int, int] = (128, 128)
 
 
 class Estimate(NamedTuple):
