@@ -238,7 +238,6 @@ class BoundLaunch:
         addresses[:] = [base + offset for offset in offsets]
         self._launch_kernel = driver.launcher(self._config, function, addresses)
         self._stream = 0
-        self._pointers = pointers
         self._lock = threading.Lock()
 
     def __call__(self, stream: int = 0) -> None:
@@ -251,14 +250,10 @@ class BoundLaunch:
     def start(self, stream: int, pointers: Sequence[int] | None = None) -> None:
         """Launch on the GPU in use; arrays that are owned by `Slot` i are now at `pointers[i]`."""
         with self._lock:
-            if pointers != self._pointers and pointers is not None:
-                before, self._pointers = self._pointers, None  # In case it is interrupted.
-                self.parameters.move(pointers, before)
-                for rows, _ in self._tables:
-                    rows.move(pointers, before)
-                self._pointers = pointers
+            if pointers is not None:
+                self.parameters.move(pointers)
             for rows, memory in self._tables:
-                self._upload(rows, memory, stream)
+                _upload(rows, memory, stream, pointers)
             if stream != self._stream:
                 self._config.hStream = driver.api().CUstream(stream)
                 self._stream = stream
@@ -266,13 +261,17 @@ class BoundLaunch:
         if status:
             driver.fail(status)
 
-    def _upload(self, rows: PackedRows, memory: Any, stream: int) -> None:
-        pointer, slot = memory.pointer, memory.owner
-        if isinstance(slot, Slot) and self._pointers is not None:
-            pointer += self._pointers[slot.number] - slot.pointer
-        snapshot = host_buffer(rows.memory.size)  # A CUDA graph goes on reading what it is given.
-        snapshot.numpy()[:] = rows.memory.numpy()
-        driver.upload(pointer, snapshot, stream)
+
+def _upload(rows: PackedRows, memory: Any, stream: int, pointers: Sequence[int] | None) -> None:
+    """Copy a table's rows to its memory. Both may be in slots."""
+    pointer, slot = memory.pointer, memory.owner
+    if pointers is not None:
+        rows.move(pointers)
+        if isinstance(slot, Slot):
+            pointer += pointers[slot.number] - slot.pointer
+    snapshot = host_buffer(rows.memory.size)  # A CUDA graph goes on reading what it is given.
+    snapshot.numpy()[:] = rows.memory.numpy()
+    driver.upload(pointer, snapshot, stream)
 
 
 class _Remembered(NamedTuple):

@@ -45,13 +45,14 @@ class PackedRows:
         self._movable_words: list[tuple[int, int, int]] = []
         self._movable_maps: list[tuple[Callable[[int], int], int, int]] = []
         self._blanks: list[tuple[int, int, ElementType]] = []
+        self._maps_point_at = pointers
         for number, row in enumerate(fields):
             start = number * layout.size
             row_format.pack_into(self._words, start, *row.numbers)
             for field, value in row.others.items():
                 self._write((start + layout.offsets[field]) // WORD_BYTES, value, pointers)
         if pointers is not None:
-            self.move(pointers, before=pointers)
+            self.move(pointers)
 
     def _write(self, word: int, value: Any, pointers: Sequence[int] | None) -> None:
         if isinstance(value, TensorMap):
@@ -79,17 +80,24 @@ class PackedRows:
         else:
             self._movable_maps.append((address_replacer(address), slot.number, offset))
 
-    def move(self, pointers: Sequence[int], before: Sequence[int] | None) -> None:
+    def move(self, pointers: Sequence[int]) -> None:
         """Point every array in slot i at `pointers[i]`, and fill in the blanks."""
         words = self._words
         for word, slot, offset in self._movable_words:
             words[word] = pointers[slot] + offset
         for word, slot, element in self._blanks:
             words[word] = _word_of_bits(pointers[slot], element)
+        if self._movable_maps:
+            self._move_maps(pointers)
+
+    def _move_maps(self, pointers: Sequence[int]) -> None:
+        """Each takes a call of the driver, so those that are in place are left alone."""
+        before, self._maps_point_at = self._maps_point_at, None  # In case it is interrupted.
         for point_at, slot, offset in self._movable_maps:
             if before is None or pointers[slot] != before[slot]:
                 if status := point_at(pointers[slot] + offset):
                     driver.fail(status)
+        self._maps_point_at = pointers
 
     def vary(self, field: int, slot: int) -> None:
         """Let `move` also write the bits in `pointers[slot]` to a number's field."""

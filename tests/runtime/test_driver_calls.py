@@ -38,6 +38,10 @@ def seen(monkeypatch):
         word(address).value = value + seen.tag
         return 0
 
+    def current_context(address):
+        word(address).value = CONTEXT
+        return 0
+
     def encode(kind, rank, pointer, *rest):
         seen.encodings += 1
         return write(encoded.getPtr(), pointer), encoded
@@ -47,11 +51,11 @@ def seen(monkeypatch):
         return ctypes.cast(pointer, ctypes.CFUNCTYPE(ctypes.c_int))  # A library declares no types.
 
     library = {
+        "cuCtxGetCurrent": exported(current_context, 1),
         "cuLaunchKernelEx": exported(launch, 4),
         "cuTensorMapReplaceAddress": exported(write, 2),
     }
     api = SimpleNamespace(**{name: getattr(cu, name) for name in dir(cu)})
-    api.cuCtxGetCurrent = lambda: (0, cu.CUcontext(CONTEXT))
     api.cuTensorMapEncodeTiled = encode
     monkeypatch.setattr(driver, "api", lambda: api)
     monkeypatch.setattr(driver, "_library", lambda: library)

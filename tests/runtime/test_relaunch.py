@@ -65,7 +65,7 @@ def test_filling_in_gives_the_bytes_that_packing_afresh_does(values):
     packed = PackedRows([relaunch.in_slots(first)])
     for slot, field in enumerate(relaunch.number_fields(first), start=len(addresses)):
         packed.vary(field, slot)
-    packed.move(addresses + numbers, None)
+    packed.move(addresses + numbers)
     assert packed.memory.numpy().tobytes() == PackedRows([second]).memory.numpy().tobytes()
 
 

@@ -45,6 +45,6 @@ def test_a_moved_map_is_what_the_driver_would_make_of_it(rows, columns, swizzle)
         tensor_map = TensorMap(array, (8, columns), swizzle)
         ours, drivers = (PackedRows([(tensor_map,)], [memories[0].pointer]) for _ in range(2))
         for pointer in (x.pointer + offset for x in memories for offset in (0, 16, 4096)):
-            ours.move([pointer], None)
+            ours.move([pointer])
             assert encoding.address_replacer(drivers.memory.pointer)(pointer) == 0
             assert ours.memory.numpy().tobytes() == drivers.memory.numpy().tobytes()

@@ -17,7 +17,7 @@ from cutlass_edu.runtime.gpu.advice import SetupError
 
 TENSOR_MAP_BYTES = 128
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
-_OneInt = ctypes.c_int * 1
+_OneInt, _OnePointer = ctypes.c_int * 1, ctypes.c_void_p * 1
 
 
 class DriverError(RuntimeError):
@@ -83,16 +83,18 @@ def api() -> Any:
 
 
 @cache
-def direct(name: str, pointers: int) -> Callable[..., int]:
-    """One of the driver's functions of some pointers, which gives a status: 0, or one for `fail`.
+def direct(name: str, pointers: int = 0) -> Callable[..., int]:
+    """One of the driver's functions, which gives a status: 0, or one for `fail`.
 
-    It is for the calls that every launch makes, which `api`'s wrappers would make slower.
+    It is for the calls that every launch makes, which `api`'s wrappers would make slower. Given its
+    number of `pointers`, it takes integers for them. If not it takes only ctypes objects, faster.
     """
     api()
     library = _library()
     assert library is not None
     function = library[name]
-    function.argtypes = [ctypes.c_void_p] * pointers
+    if pointers:
+        function.argtypes = [ctypes.c_void_p] * pointers
     return function
 
 
@@ -161,7 +163,9 @@ def primary_context(device: int) -> Any:
 
 def is_using(device: int) -> bool:
     """Whether this thread's driver calls go to a GPU already. Asking is cheaper than `using`."""
-    return int(api().cuCtxGetCurrent()[1]) == _context_handle(device)
+    current = _OnePointer()
+    direct("cuCtxGetCurrent")(current)  # If it fails there is no context, and `using` says why.
+    return current[0] == _context_handle(device)
 
 
 @cache
@@ -275,7 +279,7 @@ def launcher(config: Any, function: Any, addresses: Any) -> Callable[[], int]:
         addresses: A ctypes array, with the address of each argument.
     """
     handles = map(ctypes.c_void_p, (config.getPtr(), int(function)))
-    return partial(direct("cuLaunchKernelEx", 4), *handles, addresses, None)
+    return partial(direct("cuLaunchKernelEx"), *handles, addresses, None)
 
 
 class _Allocation:
