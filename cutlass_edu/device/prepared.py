@@ -1,7 +1,8 @@
 """All that can be worked out about a call without knowing its addresses and its numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from cutlass_edu.device import stand_ins
@@ -19,6 +20,9 @@ from cutlass_edu.runtime.program import Program, in_slot
 
 Route = tuple[Planner, Allocator | None]
 """A plan, and what allocates its workspace."""
+
+Shortcut = Callable[[list[int]], list[Any]]
+"""From the addresses of a call's inputs to its results. It may append to the list."""
 
 
 class PreparedCall:
@@ -134,6 +138,8 @@ class PreparedCall:
 
     def _is_capturing(self, stream: int) -> bool:
         assert self.backend.device is not None
+        if driver.is_using(self.backend.device):
+            return driver.is_capturing(stream)
         with driver.using(self.backend.device):
             return driver.is_capturing(stream)
 
@@ -173,6 +179,37 @@ class PreparedCall:
             pointers.append(address)
         planner.program.run(pointers, stream)
         return results
+
+    def shortcut(self, inputs: Sequence[int]) -> Shortcut | None:
+        """A quicker way to call it on the current stream, with these slots as its only inputs.
+
+        In a model, PyTorch's other work pushes ours out of the CPU's caches between calls. A call's
+        time then follows the number of objects that it reads, and a closure has all that it needs
+        in one. There is none while the kernel may change, or if the caller gives a result's memory.
+        """
+        if self._spans is not None or False not in self._routes:
+            return None
+        planner, scratch = self._routes[False]
+        allocators = {**self._allocators, self._slots: scratch}
+        made = {slot: allocator for slot, allocator in allocators.items() if allocator}
+        places = {slot: place for place, slot in enumerate((*inputs, *made))}
+        by_slot = itemgetter(*(places.get(slot, 0) for slot in range(self._slots + 1)))
+        allocate_each, result_count = tuple(made.values()), len(self._allocators)
+        current_stream, device = self._library.current_stream, self.backend.device
+        run = planner.program.run
+
+        def call(addresses: list[int]) -> list[Any]:
+            if device is None:
+                self.check_size()
+            stream, arrays = current_stream(device), []
+            for allocate in allocate_each:
+                array, address = allocate(stream)
+                arrays.append(array)
+                addresses.append(address)
+            run(by_slot(addresses), stream)
+            return arrays[:result_count]
+
+        return call
 
 
 class _Spans:

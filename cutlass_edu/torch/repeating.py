@@ -5,6 +5,7 @@ and a look at each of its keywords, and those take the host longer than the laun
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +36,16 @@ class _Repeat(NamedTuple):
     slots: tuple[int, ...]
     slot_count: int
 
+    def run(self, key: Hashable, addresses: list[int]) -> list[Tensor]:
+        """Call it, and leave its shortcut under `key` if it has one by now."""
+        pointers = [0] * self.slot_count
+        for slot, address in zip(self.slots, addresses, strict=True):
+            pointers[slot] = address
+        results = self.prepared((), self.options, pointers, None)
+        if shortcut := self.prepared.shortcut(self.slots):
+            BY_ARRAYS.put(key, shortcut)
+        return results
+
 
 def multiply(recipe: Recipe, variant: Hashable, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """The results of ``gemm(**recipe(variant, *tensors))``, with nothing recorded for autograd."""
@@ -52,11 +63,7 @@ def multiply(recipe: Recipe, variant: Hashable, tensors: Sequence[Tensor]) -> Se
         return _through_gemm(recipe, variant, tensors, tf32, None)
     if repeat is None:
         return _through_gemm(recipe, variant, tensors, tf32, tuple(key))
-    prepared, options, slots, slot_count = repeat
-    pointers = [0] * slot_count
-    for position, slot in enumerate(slots):
-        pointers[slot] = addresses[position]
-    return prepared((), options, pointers, None)
+    return repeat(addresses)
 
 
 def _through_gemm(
@@ -66,7 +73,7 @@ def _through_gemm(
         arguments = recipe(variant, *tensors)
         results = gemm(**arguments, tf32=tf32)
         if key is not None and (repeat := recall(**arguments, tf32=tf32)):
-            BY_ARRAYS.put(key, repeat)
+            BY_ARRAYS.put(key, partial(repeat.run, key))
     return results if isinstance(results, tuple) else (results,)
 
 

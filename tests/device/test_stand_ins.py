@@ -80,6 +80,22 @@ def test_a_stand_in_runs_until_the_best_kernel_is_there(seen, hopper):
 
 
 @pytest.mark.slow
+def test_an_operator_does_not_keep_its_stand_in(seen, hopper, monkeypatch):
+    torch = pytest.importorskip("torch")
+    from cutlass_edu.torch import linear
+
+    monkeypatch.setenv("CUTLASS_EDU_BACKEND", hopper)
+    device = "cuda" if hopper == "gpu" else "cpu"
+    x, weight = (torch.from_numpy(normal(rows, 128)).to(device) for rows in (40, 24))
+    ce.plan(x, weight.T, config=SPARE).compile()
+    results = [linear(x, weight) for _ in range(3)]
+    ce.finish_compiling()
+    results += [linear(x, weight) for _ in range(2)]
+    assert seen.ran == [SPARE] * 3 + [ce.plan(x, weight.T).config] * 2 != [SPARE] * 5
+    assert all(torch.equal(y, results[0]) for y in results)
+
+
+@pytest.mark.slow
 def test_what_must_have_the_best_kernel_gets_it(seen, hopper, monkeypatch):
     a, b = normal(40, 128), normal(24, 128).T
     ce.plan(a, b, config=SPARE, backend=hopper).compile()
