@@ -83,7 +83,7 @@ class Blank:
 
 def float_bits(number: float) -> int:
     """A number's bits as a float64. Unlike floats, these tell -0 from 0 when compared."""
-    return int.from_bytes(struct.pack("<d", number), "little")
+    return int.from_bytes(struct.pack("<d", float(number)), "little")
 
 
 def kernel_number(number: float, element: ElementType) -> np.generic:

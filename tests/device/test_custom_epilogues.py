@@ -240,6 +240,14 @@ def test_a_repeated_call_on_tensors_sees_each_new_number(backend):
         assert ce.gemm(x, x, epilogue=scaled, inputs={"s": s}, backend=backend)[0, 0] == 8 * s
 
 
+def test_a_number_too_large_for_a_float_says_so_on_tensors_too():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(8, 8)
+    ce.gemm(x, x, alpha=2, backend="sim")
+    with pytest.raises(OverflowError, match="too large to convert to float"):
+        ce.gemm(x, x, alpha=10**400, backend="sim")
+
+
 def test_a_function_sees_a_captured_value_change(gemm):
     shifted = custom(lambda acc: acc + shift)
     for shift in 1, 5:
