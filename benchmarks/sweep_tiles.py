@@ -35,7 +35,7 @@ from cutlass_edu.timing.stopwatch import speedup
 from cutlass_edu.timing.verification import Trial
 
 RECORDS = Path(__file__).parent / "sweeps"
-BENCHMARKS_SEEDS = random_shapes.DEFAULT_SEED, 1225, 1231, 1232, 1233  # These judge the model.
+BENCHMARKS_SEEDS = random_shapes.DEFAULT_SEED, 1225, *range(1231, 1235)  # These judge the model.
 LIKELY, WILD = 14, 8  # How many kernels a shape times: the likeliest, and others drawn at random.
 SECONDS_EACH, ROUNDS = 0.002, 4
 SUITE = "suite"  # The kind of the benchmark's fixed shapes.
