@@ -15,6 +15,7 @@ from fit_cost_model import loss_of, paced_estimates, untimed_shapes
 from cutlass_edu.arch.warpgroup_mma import WGMMA_M, WGMMA_MOST_N
 from cutlass_edu.kernel import GemmConfig, fitted_tiles
 from cutlass_edu.kernel.fitted_cost import fitted_model
+from cutlass_edu.kernel.hopper import consumers
 from cutlass_edu.profiler.benchmark.random_shapes import RandomShape
 from cutlass_edu.runtime import resolve_backend
 
@@ -55,8 +56,8 @@ def _is_worth_having(product: str, transposed: bool, strips: int, length: int) -
 
 def _ways_to_run(strips: int, length: int) -> Iterator[dict[str, object]]:
     """The schedules, with ping-pong or without, whose accumulators fit in registers."""
-    consumers = 2 if strips > 3 else strips
-    if strips * length // 2 // consumers <= MOST_ACCUMULATORS[consumers]:
+    warpgroups = consumers(GemmConfig("hopper", (WGMMA_M * strips, length, 64)))
+    if strips * length // 2 // warpgroups <= MOST_ACCUMULATORS[warpgroups]:
         yield {"schedule": "persistent"}
         yield {"schedule": "split_k_parallel"}
     # Ping-pong's warpgroups each hold a whole tile. A small one has little epilogue to hide.

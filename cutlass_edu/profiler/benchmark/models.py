@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cutlass_edu.profiler.benchmark.overheads import Times, in_cold_processes
-from cutlass_edu.profiler.benchmark.random_shapes import RandomShape
+from cutlass_edu.profiler.benchmark.random_shapes import RandomShape, log_uniform
 from cutlass_edu.timing.case import Case
 
 LLAMA = {
@@ -129,7 +129,7 @@ def model_seconds(device: str = "cuda") -> Iterator[tuple[str, Times]]:
 def serve(seed: int, device: str = "cuda") -> dict[str, Times]:
     """The wall time of a first request, and of the next ones together. Their lengths are random."""
     pair, generator = _Pair(device), random.Random(seed)
-    lengths = [round(MOST_REQUEST_TOKENS ** generator.random()) for _ in range(1 + REQUESTS)]
+    lengths = [log_uniform(1, MOST_REQUEST_TOKENS, generator) for _ in range(1 + REQUESTS)]
     first, *rest = (pair.once(pair.prefill(tokens)) for tokens in lengths)
     return {
         "first request": first,

@@ -68,12 +68,12 @@ def _one(kind: str, generator: random.Random) -> RandomShape:
         (m, n, k), batch = generator.choices(BATCHED_SIDES, k=3), 2 ** generator.randint(2, 7)
         return RandomShape(kind, m, n, k, generator.choice(list(_ORDERS)), batch)
     if kind == NARROW:
-        m, n = (8 * _log_uniform(256 // 8, 8192 // 8, generator) for _ in range(2))
+        m, n = (8 * log_uniform(256 // 8, 8192 // 8, generator) for _ in range(2))
         return RandomShape(kind, m, n, generator.choice(RAGGED), generator.choice(list(_ORDERS)))
     if kind == PREFILL:
-        tokens, (n, k) = _log_uniform(128, 8192, generator), generator.choices(WIDTHS, k=2)
+        tokens, (n, k) = log_uniform(128, 8192, generator), generator.choices(WIDTHS, k=2)
         return RandomShape(kind, tokens, n, k, generator.choice(["A @ B.T", "A @ B"]))
-    tokens = _log_uniform(1, MOST_DECODE_TOKENS if kind == "decode" else MOST_TOKENS, generator)
+    tokens = log_uniform(1, MOST_DECODE_TOKENS if kind == "decode" else MOST_TOKENS, generator)
     outputs, inputs = generator.choices(WIDTHS, k=2)
     if kind == "input gradient":
         return RandomShape(kind, tokens, inputs, outputs, "A @ B")
@@ -82,5 +82,6 @@ def _one(kind: str, generator: random.Random) -> RandomShape:
     return RandomShape(kind, tokens, outputs, inputs, "A @ B.T")
 
 
-def _log_uniform(least: int, most: int, generator: random.Random) -> int:
+def log_uniform(least: int, most: int, generator: random.Random) -> int:
+    """Draw a whole number whose logarithm is uniform."""
     return round(least * (most / least) ** generator.random())
