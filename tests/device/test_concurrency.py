@@ -10,6 +10,7 @@ import pytest
 
 import cutlass_edu as ce
 from cutlass_edu.kernel import remembered as plans
+from cutlass_edu.runtime.compiling import compiler
 
 LONG = 2 * 10**8  # Clock cycles: far longer than the host takes to make a call.
 
@@ -187,15 +188,17 @@ def test_100000_calls_over_changing_shapes_leak_nothing(torch):
 
     def memory_after(calls):
         for i in calls:  # Ten calls of each of 10,000 shapes, so that old plans are dropped.
-            m, k = divmod(i // 10, 100)
-            # Rows in a scattered order, so that the first calls compile every kernel.
-            ce.gemm(x[: 1 + m * 37 % 100, 1 : 2 + k], x[: 1 + k, :64])
+            lap, m = divmod(i // 10, 100)
+            k = (m + 37 * lap) % 100  # Each lap has every M and K, so early ones meet every kernel.
+            ce.gemm(x[: 1 + m, 1 : 2 + k], x[: 1 + k, :64])
         assert len(plans.BY_ARRAYS) == len(plans.BY_VIEWS) == 1024
         plans.forget_plans()  # Those are bounded, but differ in size from shape to shape.
         gc.collect()
         return sys.getallocatedblocks(), torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
 
     blocks, *device = memory_after(range(30_000))
+    kernels = len(compiler._COMPILED)
     later_blocks, *later_device = memory_after(range(30_000, 100_000))
+    assert len(compiler._COMPILED) == kernels  # Compiling one keeps thousands of objects.
     assert later_device == device
     assert later_blocks - blocks < 7000  # Less than one object for each new shape.
