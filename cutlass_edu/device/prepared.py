@@ -181,11 +181,16 @@ class PreparedCall:
         return results
 
     def shortcut(self, inputs: Sequence[int]) -> Shortcut | None:
-        """A quicker way to call it on the current stream, with these slots as its only inputs.
+        """A faster function for this call, on the current stream.
 
-        In a model, PyTorch's other work pushes ours out of the CPU's caches between calls. A call's
-        time then follows the number of objects that it reads, and a closure has all that it needs
-        in one. There is none while the kernel may change, or if the caller gives a result's memory.
+        Inside a model a call takes about twice as long as in a loop, probably because other work
+        evicts its objects from the CPU's caches. This closure reads fewer objects than `__call__`.
+
+        Args:
+            inputs: The slot of each input, in the order in which the function gets their addresses.
+
+        Returns:
+            None while the kernel may still change, or if the caller provides a result's memory.
         """
         if self._spans is not None or False not in self._routes:
             return None

@@ -91,7 +91,7 @@ class PackedRows:
             self._move_maps(pointers)
 
     def _move_maps(self, pointers: Sequence[int]) -> None:
-        """Each takes a call of the driver, so those that are in place are left alone."""
+        """Have the driver change the tensor maps' addresses, but only those that differ."""
         before, self._maps_point_at = self._maps_point_at, None  # In case it is interrupted.
         for point_at, slot, offset in self._movable_maps:
             if before is None or pointers[slot] != before[slot]:

@@ -86,8 +86,12 @@ def api() -> Any:
 def direct(name: str, pointers: int = 0) -> Callable[..., int]:
     """One of the driver's functions, which gives a status: 0, or one for `fail`.
 
-    It is for the calls that every launch makes, which `api`'s wrappers would make slower. Given its
-    number of `pointers`, it takes integers for them. If not it takes only ctypes objects, faster.
+    It is for the calls that every launch makes, which `api`'s wrappers would make slower.
+
+    Args:
+        name: The function's name in the driver.
+        pointers: Its number of arguments, if any of these pointers will be passed as an integer.
+            By default nothing is converted, which is faster: pass only ctypes objects or None.
     """
     api()
     library = _library()
